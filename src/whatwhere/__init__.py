@@ -1,0 +1,58 @@
+"""Train models of the ventral and dorsal visual streams, and score any network against brains."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+# Loaded on first use, so that the command starts without PyTorch.
+_HOMES = {
+    "Dataset": "datasets.dataset",
+    "InputError": "errors",
+    "Model": "models.model",
+    "Result": "api.result",
+    "areas": "api.scoring",
+    "compare": "api.scoring",
+    "extract": "api.features",
+    "layers": "api.features",
+    "load_dataset": "datasets.load",
+    "load_model": "models.load",
+    "load_result": "api.result",
+}
+__all__ = [
+    "Dataset",
+    "InputError",
+    "Model",
+    "Result",
+    "areas",
+    "compare",
+    "extract",
+    "layers",
+    "load_dataset",
+    "load_model",
+    "load_result",
+    "stats",
+]
+
+if TYPE_CHECKING:
+    from whatwhere import stats
+    from whatwhere.api.features import extract, layers
+    from whatwhere.api.result import Result, load_result
+    from whatwhere.api.scoring import areas, compare
+    from whatwhere.datasets.dataset import Dataset
+    from whatwhere.datasets.load import load_dataset
+    from whatwhere.errors import InputError
+    from whatwhere.models.load import load_model
+    from whatwhere.models.model import Model
+
+
+def __getattr__(name: str) -> Any:
+    if name == "stats":
+        return importlib.import_module("whatwhere.stats")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'whatwhere' has no attribute '{name}'")
+    return getattr(importlib.import_module(f"whatwhere.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,60 @@
+"""Models against a data set."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from whatwhere.analysis.evidence import Method
+from whatwhere.analysis.record import base_record, dataset_record
+from whatwhere.analysis.tables import Tables
+from whatwhere.datasets.dataset import Dataset
+from whatwhere.features.extractor import Extractor
+from whatwhere.results.findings import Findings
+from whatwhere.stats.inference import MIN_SUBJECTS
+
+
+def compare(
+    extractors: Sequence[Extractor],
+    dataset: Dataset,
+    method: Method,
+    settings: dict[str, Any],
+    seed: int,
+) -> Findings:
+    evidence = {extractor.model.name: method.evidence(extractor) for extractor in extractors}
+    tables = Tables(method, evidence, dataset.streams)
+    made = tables.all()
+    notes = [*dataset.notes, *method.notes, *tables.notes]
+    notes += [f"{model}: {note}" for model, own in evidence.items() for note in own.notes]
+    if any(1 < len(facts.subjects) < MIN_SUBJECTS for facts in method.areas.values()):
+        notes.append(
+            f"Where an area has fewer than {MIN_SUBJECTS} subjects, its intervals and tests hold "
+            "for these subjects only."
+        )
+    notes += [
+        f"In {area}, the ceiling and the normalized score are of the subjects that have a ceiling."
+        for area, facts in method.areas.items()
+        if 0 < len(facts.ceilings) < len(facts.subjects)
+    ]
+    record = base_record(seed, notes) | {
+        "settings": settings | {"metric": method.metric} | method.settings,
+        "dataset": dataset_record(
+            dataset, responses_digest=method.data_digest, stimuli_digest=method.stimuli_digest
+        ),
+        "models": {extractor.model.name: model_record(extractor) for extractor in extractors},
+    }
+    arrays = method.arrays()
+    for index, own in enumerate(evidence.values()):
+        for name, array in own.arrays.items():
+            kind, _, rest = name.partition("/")
+            arrays[f"{kind}/model{index + 1}/{rest}"] = array
+    return Findings("compare", made, record, arrays)
+
+
+def model_record(extractor: Extractor) -> dict[str, Any]:
+    preprocessing = extractor.model.preprocessing()
+    return {
+        "weights_digest": extractor.weights_digest,
+        "input": preprocessing | {"size": list(extractor.model.shape)},
+        "layers": list(extractor.layers),
+        "device": extractor.device.type,
+        "citation": extractor.model.citation,
+    }

@@ -1,0 +1,42 @@
+"""The record that makes a result traceable."""
+
+import datetime
+import importlib.metadata
+import platform
+from collections.abc import Iterable
+from typing import Any
+
+from whatwhere.datasets.dataset import Dataset
+
+_LIBRARIES = (
+    "whatwhere",
+    "numpy",
+    "scipy",
+    "numba",
+    "torch",
+    "torchvision",
+    "timm",
+    "av",
+    "pillow",
+)
+
+
+def base_record(seed: int, notes: Iterable[str]) -> dict[str, Any]:
+    versions = {name: importlib.metadata.version(name) for name in _LIBRARIES}
+    return {
+        "date": datetime.date.today().isoformat(),
+        "versions": versions | {"python": platform.python_version()},
+        "seed": seed,
+        "notes": list(dict.fromkeys(notes)),
+    }
+
+
+def dataset_record(dataset: Dataset, **digests: str) -> dict[str, Any]:
+    return {
+        "name": dataset.name,
+        "simulated": dataset.simulated,
+        "n_stimuli": len(dataset.stimuli),
+        "subjects": list(dataset.subjects),
+        "citations": list(dataset.citations),
+        **digests,
+    }

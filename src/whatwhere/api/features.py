@@ -1,0 +1,73 @@
+"""A model's layers and their features."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import pandas as pd
+
+from whatwhere.arrays import FloatArray
+from whatwhere.datasets.dataset import Dataset
+from whatwhere.datasets.stimuli import as_stimuli, fingerprint
+from whatwhere.features import taps
+from whatwhere.features.extractor import Extractor
+from whatwhere.features.selection import matches
+from whatwhere.features.survey import survey
+from whatwhere.models.load import ModelLike, load_model
+from whatwhere.storage.memory import Budget
+
+
+def extract(
+    model: ModelLike,
+    stimuli: Any,
+    *,
+    layers: Sequence[str] | None = None,
+    readout: str = "full",
+    device: str | None = None,
+    memory: str | int | None = None,
+    seed: int = 0,
+) -> dict[str, FloatArray]:
+    """Each layer's features, as float32 (n_stimuli, *layer shape).
+
+    Layers that do not fit `memory` come as read-only maps of their files in the cache.
+
+    Parameters
+    ----------
+    stimuli
+        uint8 images (n, H, W, 3), uint8 clips (n, T, H, W, 3), paths, a folder, or a data set.
+    layers
+        Names, patterns such as "layer4.*", or "default", "convs" or "all".
+    readout
+        "full" maps or tokens, "pooled" over them, or "cls" for the class token.
+    """
+    items = as_stimuli(stimuli.stimuli if isinstance(stimuli, Dataset) else stimuli)
+    budget = Budget(memory)
+    extractor = Extractor(
+        load_model(model, seed=seed), layers=layers, readout=readout, device=device, budget=budget
+    )
+    features = {
+        name: stored.load() if stored.n_bytes < budget.room() // 2 else stored.mapped()
+        for name, stored in extractor.stored(items, fingerprint(items))
+    }
+    return {name: features[name] for name in extractor.layers}
+
+
+def layers(model: ModelLike, *, device: str | None = None) -> pd.DataFrame:
+    """Every layer that can be read: its kind, shape, size and pathway, and if it is a default."""
+    loaded = load_model(model)
+    found, modules = (
+        survey(loaded, taps.choose_device(device)).layers,
+        taps.submodules(loaded.module),
+    )
+    default = matches(loaded, found, "default")
+    return pd.DataFrame(
+        {
+            "layer": name,
+            "module": type(modules[layer.module]).__name__,
+            "shape": layer.shape,
+            "features": math.prod(layer.shape),
+            "pathway": loaded.pathway(name),
+            "default": name in default,
+        }
+        for name, layer in found.items()
+    )

@@ -1,0 +1,115 @@
+"""Scoring models against brains, and areas against each other."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, TypeAlias
+
+from whatwhere.api.result import Result, check_output
+from whatwhere.datasets import arrange
+from whatwhere.datasets.dataset import Dataset
+from whatwhere.datasets.load import load_dataset
+from whatwhere.errors import require_known
+from whatwhere.storage.memory import Budget
+
+if TYPE_CHECKING:
+    from whatwhere.models.load import ModelLike
+
+Folder: TypeAlias = str | os.PathLike[str]
+
+
+def compare(
+    models: "ModelLike | Sequence[ModelLike]",
+    dataset: Dataset | Folder,
+    *,
+    method: str | None = None,
+    metric: str | None = None,
+    layers: Sequence[str] | Mapping[str, Sequence[str]] | None = None,
+    readout: str = "full",
+    subjects: Sequence[str] | None = None,
+    areas: Sequence[str] | None = None,
+    lag: float | str = 0.0,
+    pool: bool = False,
+    resample: str = "stimuli",
+    seed: int = 0,
+    device: str | None = None,
+    memory: str | int | None = None,
+    out: Folder | None = None,
+) -> Result:
+    """Score each model against each area of `dataset`, with intervals and tests.
+
+    Parameters
+    ----------
+    method
+        "rsa"; by default the data set's usual one.
+    metric
+        For RSA: "tau-b" (the default), "tau-a" or "spearman".
+    layers
+        Names, patterns, or "default", "convs" or "all"; or such a list for each model's name.
+        A model that has none of the named layers keeps its default ones.
+    readout
+        "full" maps or tokens, "pooled" over them, or "cls" for the class token.
+    lag
+        The responses' delay behind a movie: seconds, or text such as "6frames".
+    pool
+        Take the units of all subjects together.
+    resample
+        For RSA, what intervals generalise to besides subjects: "stimuli" or "units".
+    out
+        A folder to save the result in.
+    """
+    check_output(out)
+    budget, data = Budget(memory), _arranged(dataset, subjects, areas, lag, pool)
+    require_known("method", method := method or data.method, ("rsa",))
+
+    from whatwhere.analysis.compare import compare as run
+    from whatwhere.analysis.rsa import RSA
+    from whatwhere.features.extractor import make_extractors
+    from whatwhere.models.load import load_models
+
+    extractors = make_extractors(
+        load_models(models, seed=seed), layers, readout=readout, device=device, budget=budget
+    )
+    scoring = RSA(data, metric=metric, resample=resample, seed=seed, budget=budget)
+    settings = {"method": method, "readout": readout, "lag": lag, "pool": pool}
+    return Result.of(run(extractors, data, scoring, settings, seed), out)
+
+
+def areas(
+    dataset: Dataset | Folder,
+    *,
+    metric: str = "tau-b",
+    ventral: str | None = None,
+    dorsal: str | None = None,
+    subjects: Sequence[str] | None = None,
+    areas: Sequence[str] | None = None,
+    pool: bool = False,
+    seed: int = 0,
+    memory: str | int | None = None,
+    out: Folder | None = None,
+) -> Result:
+    """Compare each area's similarity matrix with every other's, and give V- and D-scores.
+
+    `ventral` and `dorsal` name the two anchor areas. By default they are VISl and VISam, or a
+    stream's only area.
+    """
+    from whatwhere.analysis.areas import compare_areas
+
+    check_output(out)
+    data = _arranged(dataset, subjects, areas, 0.0, pool)
+    return Result.of(
+        compare_areas(
+            data, metric=metric, ventral=ventral, dorsal=dorsal, seed=seed, budget=Budget(memory)
+        ),
+        out,
+    )
+
+
+def _arranged(
+    dataset: Dataset | Folder,
+    subjects: Sequence[str] | None,
+    areas: Sequence[str] | None,
+    lag: float | str,
+    pool: bool,
+) -> Dataset:
+    data = arrange.with_lag(load_dataset(dataset).select(subjects, areas), lag)
+    return arrange.pooled(data) if pool else data

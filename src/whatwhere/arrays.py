@@ -1,0 +1,21 @@
+"""Names for array types, and a seeded generator for each purpose."""
+
+import zlib
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from whatwhere.errors import InputError
+
+FloatArray = NDArray[np.floating[Any]]
+IntArray = NDArray[np.integer[Any]]
+BoolArray = NDArray[np.bool_]
+Pixels = NDArray[np.uint8]
+
+
+def generator(seed: int, *purpose: object) -> np.random.Generator:
+    """An independent stream, so that no draw depends on what else a command was asked to do."""
+    if seed < 0:
+        raise InputError(f"The seed must be 0 or more, not {seed}.")
+    return np.random.default_rng([seed, *(zlib.crc32(str(part).encode()) for part in purpose)])

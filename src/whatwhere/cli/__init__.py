@@ -1,0 +1,46 @@
+"""The `whatwhere` command. Heavy libraries are imported inside commands, so that help is quick."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+import whatwhere as ww
+from whatwhere.cli import scoring
+from whatwhere.errors import InputError
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (scoring.compare, scoring.areas, scoring.layers):
+    app.command()(command)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"whatwhere {ww.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def root(
+    version: Annotated[
+        bool,
+        typer.Option(
+            "--version", callback=_print_version, is_eager=True, help="Print the version."
+        ),
+    ] = False,
+) -> None:
+    """Train models of the ventral and dorsal streams, and score any network against brains."""
+
+
+def main() -> None:
+    try:
+        app(prog_name="whatwhere")
+    except (InputError, OSError) as error:
+        if isinstance(error, OSError) and error.strerror:
+            sys.exit(f"Error: {error.strerror}{f' ({error.filename})' if error.filename else ''}.")
+        sys.exit(f"Error: {error}")

@@ -1,0 +1,35 @@
+"""Options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+MODELS = (
+    "pixels, gabor, untrained-1p/2p/4p, cpc-1p/2p, action-1p/2p, timm:NAME, torchvision:NAME, "
+    "file.py:function, or the path of a run or a published checkpoint."
+)
+
+DatasetPath = Annotated[Path, Argument(metavar="DATASET", help="A data set folder.")]
+ModelName = Annotated[str, Argument(metavar="MODEL", help=MODELS)]
+Out = Annotated[Path, Option(metavar="DIR", help="The folder for the results.")]
+Seed = Annotated[int, Option(min=0, help="For everything that is drawn at random.")]
+Device = Annotated[str | None, Option(help="cpu, cuda, cuda:1 ...  [default: the best present]")]
+Memory = Annotated[
+    str | None, Option(help="A budget such as 8GB.  [default: half of what is free]")
+]
+Subjects = Annotated[
+    list[str] | None,
+    Option("--subjects", "--subject", help="Only these; separate them with commas."),
+]
+Areas = Annotated[
+    list[str] | None, Option("--areas", "--area", help="Only these; separate them with commas.")
+]
+Pool = Annotated[bool, Option("--pool", help="Take the units of all subjects together.")]
+
+
+def listed(values: list[str] | None) -> list[str] | None:
+    """An option may be repeated, or hold several names with commas between."""
+    return [
+        name.strip() for value in values or () for name in value.split(",") if name.strip()
+    ] or None

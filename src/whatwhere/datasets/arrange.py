@@ -1,0 +1,119 @@
+"""Changes to a data set before it is scored: a response lag, and pooling subjects."""
+
+import re
+from dataclasses import replace
+
+import numpy as np
+
+from whatwhere.datasets import videos
+from whatwhere.datasets.dataset import Dataset, Recording
+from whatwhere.datasets.stimuli import File, Stimulus
+from whatwhere.errors import InputError
+
+
+def with_lag(dataset: Dataset, lag: float | str) -> Dataset:
+    """Allow for responses that come `lag` after the stimulus: seconds, or text such as "6frames".
+
+    Traces are binned that much later. Otherwise each block of a movie is matched with the frames
+    that much earlier, and a block that would start before its clip is left out.
+    """
+    match = re.fullmatch(r"\s*(-?\d*\.?\d+)\s*(?:(s)|(f|frames?))?\s*", str(lag))
+    if not match:
+        raise InputError(f"The lag '{lag}' must be in seconds (0.2) or frames (6frames).")
+    amount, in_frames = float(match[1]), bool(match[3])
+    if amount == 0:
+        return dataset
+    stimuli: dict[Stimulus, int] = {}
+    subjects, rates, dropped = {}, {}, set()
+    for name, subject in dataset.subjects.items():
+        if not isinstance(subject, Recording):
+            raise InputError(f"A lag needs responses, but {name} has ready matrices.")
+        rebinned = subject.traces is not None and not in_frames
+        index = np.full(len(dataset.stimuli) + 1, -1)
+        for old in np.unique(subject.stimulus[subject.stimulus >= 0]):
+            stimulus = dataset.stimuli[old]
+            if not rebinned:
+                if stimulus.stop is None:
+                    raise InputError(
+                        f"A lag needs frame ranges or continuous traces, and {name} has neither."
+                    )
+                if stimulus.name not in rates:
+                    rates[stimulus.name] = 1.0 if in_frames else _frame_rate(stimulus)
+                shift = round(amount * rates[stimulus.name])
+                stimulus = replace(
+                    stimulus, start=stimulus.start - shift, stop=stimulus.stop - shift
+                )
+            if stimulus.start < 0:
+                dropped.add(old)
+            else:
+                index[old] = stimuli.setdefault(stimulus, len(stimuli))
+        responses = subject.traces.bin(amount) if subject.traces and rebinned else subject.responses
+        subjects[name] = replace(subject, stimulus=index[subject.stimulus], responses=responses)
+    if not stimuli:
+        raise InputError(f"A lag of {lag} is longer than the movie; a bare number is in seconds.")
+    ordered = sorted(stimuli, key=Stimulus.sort_key)
+    place = np.append(np.argsort([stimuli[stimulus] for stimulus in ordered]), -1)
+    note = f"Responses are taken to lag by {amount:g} {'frames' if in_frames else 's'}"
+    note += (
+        f"; {len(dropped)} blocks would start before their clip and are left out."
+        if dropped
+        else "."
+    )
+    return replace(
+        dataset,
+        stimuli=ordered,
+        subjects={name: replace(s, stimulus=place[s.stimulus]) for name, s in subjects.items()},
+        notes=(*dataset.notes, note),
+    )
+
+
+def _frame_rate(stimulus: Stimulus) -> float:
+    if not isinstance(stimulus.source, File):
+        raise InputError(
+            f"'{stimulus.name}' has no frame rate; give the lag in frames, as in 6frames."
+        )
+    return videos.frame_rate(stimulus.source.path)
+
+
+def pooled(dataset: Dataset) -> Dataset:
+    """One subject with the units of all. Each one's k-th repeat of a stimulus shares a trial."""
+    recordings = []
+    for name, subject in dataset.subjects.items():
+        if not isinstance(subject, Recording):
+            raise InputError(f"Pooling needs responses, but {name} has ready matrices.")
+        recordings.append(subject)
+    n_stimuli = len(dataset.stimuli)
+    slots = [_repeat_numbers(r.stimulus) * n_stimuli + r.stimulus for r in recordings]
+    trials = np.unique(
+        np.concatenate([s[r.stimulus >= 0] for s, r in zip(slots, recordings, strict=True)])
+    )
+    blocks, ceilings, areas, offset = [], [], {}, 0  # type: ignore[var-annotated]
+    for slot, recording in zip(slots, recordings, strict=True):
+        units, used = (
+            np.unique(np.concatenate(list(recording.areas.values()))),
+            recording.stimulus >= 0,
+        )
+        values = recording.responses[:, units]
+        blocks.append(np.full((len(trials), len(units)), np.nan, values.dtype))
+        blocks[-1][np.searchsorted(trials, slot[used])] = values[used]
+        known = recording.noise_ceiling
+        ceilings.append(np.full(len(units), np.nan) if known is None else known[units])
+        for area, own in recording.areas.items():
+            areas.setdefault(area, []).extend(offset + np.searchsorted(units, own))
+        offset += len(units)
+    ceiling = np.concatenate(ceilings)
+    together = Recording(
+        trials % n_stimuli,
+        np.hstack(blocks),
+        {area: np.array(units) for area, units in areas.items()},
+        None if np.isnan(ceiling).all() else ceiling,
+    )
+    note = f"The units of {len(recordings)} subjects are pooled."
+    return replace(dataset, subjects={"pooled": together}, notes=(*dataset.notes, note))
+
+
+def _repeat_numbers(stimulus: np.ndarray) -> np.ndarray:
+    order = np.argsort(stimulus, kind="stable")
+    numbers = np.empty(len(stimulus), np.int64)
+    numbers[order] = np.arange(len(stimulus)) - np.searchsorted(stimulus[order], stimulus[order])
+    return numbers

@@ -1,0 +1,60 @@
+"""A file that holds one array of numbers: NumPy, MATLAB, HDF5 or a table. None can run code."""
+
+import zipfile
+import zlib
+from pathlib import Path
+
+import numpy as np
+
+from whatwhere.arrays import FloatArray
+from whatwhere.datasets import tables
+from whatwhere.datasets.number_tables import read_numbers
+from whatwhere.errors import InputError, first_line, some
+
+SUFFIXES = (".npy", ".npz", ".mat", ".h5", ".hdf5", *tables.SUFFIXES)
+
+
+def read_matrix(path: Path) -> FloatArray:
+    """The one two-dimensional array in the file."""
+    if path.suffix.lower() in tables.SUFFIXES:
+        return read_numbers(path)
+    try:
+        arrays = _arrays(path)
+    except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        raise InputError(
+            f"{path} cannot be read as an array of numbers ({first_line(error)})."
+        ) from error
+    numeric = {name: array for name, array in arrays.items() if array.dtype.kind in "fiub"}
+    matrices = {n: a for n, a in numeric.items() if a.ndim == 2 and min(a.shape) > 1} or numeric
+    if len(matrices) != 1 or (matrix := next(iter(matrices.values()))).ndim > 2:
+        found = some(f"{name} {array.shape}" for name, array in numeric.items()) or "none"
+        raise InputError(f"{path} must hold one array of trials by units; found {found}.")
+    return matrix[:, None] if matrix.ndim == 1 else matrix
+
+
+def _arrays(path: Path) -> dict[str, np.ndarray]:
+    suffix = path.suffix.lower()
+    if suffix in (".npy", ".npz"):
+        with path.open("rb") as file:
+            loaded = np.load(file, allow_pickle=False)
+            return {"an array": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
+
+    import h5py
+    import scipy.io
+
+    if suffix == ".mat" and not h5py.is_hdf5(path):
+        try:
+            loaded = scipy.io.loadmat(path)
+        except scipy.io.matlab.MatReadError as error:
+            raise ValueError(error) from error
+        return {name: value for name, value in loaded.items() if isinstance(value, np.ndarray)}
+    arrays = {}
+
+    def collect(name: str, item: object) -> None:
+        if isinstance(item, h5py.Dataset) and not name.startswith("#"):
+            # MATLAB writes column by column, so its axes are read in reverse.
+            arrays[name] = np.asarray(item).T if suffix == ".mat" else np.asarray(item)
+
+    with h5py.File(path) as file:
+        file.visititems(collect)
+    return arrays

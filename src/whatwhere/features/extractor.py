@@ -1,0 +1,199 @@
+"""Features of stimuli, streamed through a network into the cache."""
+
+import contextlib
+import functools
+import itertools
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+import torch
+from torch import Tensor
+
+from whatwhere.datasets.stimuli import Stimulus, read_frames
+from whatwhere.errors import require_known
+from whatwhere.features import taps
+from whatwhere.features.selection import matches, read_out, select
+from whatwhere.features.stored import StoredLayer
+from whatwhere.features.survey import Layer, Survey, survey
+from whatwhere.models.fingerprint import structure_digest, weights_digest
+from whatwhere.models.model import Model
+from whatwhere.parallel import prefetch
+from whatwhere.progress import Progress
+from whatwhere.storage.cache import Cache
+from whatwhere.storage.hashing import digest
+from whatwhere.storage.memory import Budget
+
+_VERSION = 1
+"""Raise this when a change here, or in how stimuli are read, changes the features."""
+_CPU_BATCH_BYTES = 1 << 24
+_MAX_BATCH = 256
+
+
+class Extractor:
+    """Some layers of one model."""
+
+    def __init__(
+        self,
+        model: Model,
+        *,
+        layers: Sequence[str] | None = None,
+        readout: str = "full",
+        device: str | torch.device | None = None,
+        budget: Budget | None = None,
+        surveyed: Survey | None = None,
+    ) -> None:
+        self.model, self.readout = model, readout
+        self.device, self.budget = taps.choose_device(device), budget or Budget()
+        self.survey = surveyed or survey(model, self.device)
+        self.layers = {
+            layer.name: layer for layer in select(self.model, self.survey.layers, layers)
+        }
+        self.shapes = {
+            name: tuple(
+                read_out(torch.empty(1, *layer.shape, device="meta"), self.readout).shape[1:]
+            )
+            for name, layer in self.layers.items()
+        }
+
+    @functools.cached_property
+    def weights_digest(self) -> str:
+        return weights_digest(self.model.module)
+
+    @functools.cached_property
+    def _digest(self) -> str:
+        model = self.model
+        return digest(
+            _VERSION,
+            self.weights_digest,
+            structure_digest(model.module),
+            model.preprocessing(),
+            self.readout,
+        )
+
+    def key(self, layer: str, stimuli_digest: str) -> str:
+        return digest("features", self._digest, layer, self.layers[layer].behaviour, stimuli_digest)
+
+    def n_bytes(self, layer: str, n_stimuli: int) -> int:
+        return 4 * n_stimuli * math.prod(self.shapes[layer])
+
+    def stored(
+        self, stimuli: Sequence[Stimulus], stimuli_digest: str, layers: Iterable[str] | None = None
+    ) -> Iterator[tuple[str, StoredLayer]]:
+        """Each layer once: the cached ones, then the rest in as few passes as the cache allows."""
+        cache, passes = Cache(), [[]]  # type: ignore[var-annotated]
+        for name in self.layers if layers is None else layers:
+            if entry := cache.open(self.key(name, stimuli_digest)):
+                yield name, StoredLayer(entry)
+                continue
+            size = sum(self.n_bytes(layer, len(stimuli)) for layer in (*passes[-1], name))
+            if passes[-1] and (size > cache.room() or len(passes[-1]) >= 100):
+                passes.append([])
+            passes[-1].append(name)
+        for names in filter(None, passes):
+            size = sum(self.n_bytes(name, len(stimuli)) for name in names)
+            cache.reserve(size, f"Storing {names[0]} of {self.model.name}")
+            with contextlib.ExitStack() as files:
+                writers = {
+                    n: files.enter_context(cache.create(self.key(n, stimuli_digest))) for n in names
+                }
+                for name, writer in writers.items():
+                    writer.description["shape"] = [len(stimuli), *self.shapes[name]]
+                for batch in self.batches(stimuli, names):
+                    for name, features in batch.items():
+                        writers[name].write(features.numpy())
+            try:
+                for name in names:
+                    yield name, StoredLayer(writers.pop(name).entry)
+            finally:
+                cache.trim()
+
+    def batches(
+        self, stimuli: Sequence[Stimulus], names: Sequence[str]
+    ) -> Iterator[dict[str, Tensor]]:
+        """The features of a few stimuli at a time, in order, on the CPU."""
+        size = self._batch_size(names)
+        with (
+            taps.evaluating(self.model.module, self.device),
+            Progress(f"Running {self.model.name}", len(stimuli)) as progress,
+        ):
+            for group in prefetch(self._groups(stimuli, size)):
+                if len(group) == 1 and len(group[0]) > 1:
+                    # An image model on a clip: the mean over its frames.
+                    parts = (self._forward(part, names) for part in group[0].split(size))
+                    total = dict.fromkeys(names, torch.tensor(0.0))
+                    for part in parts:
+                        total = {n: total[n] + part[n].sum(dim=0, keepdim=True) for n in names}
+                    yield {name: total[name] / len(group[0]) for name in names}
+                else:
+                    yield self._forward(torch.cat(group), names)
+                progress.advance(len(group))
+
+    def _groups(self, stimuli: Sequence[Stimulus], size: int) -> Iterator[list[Tensor]]:
+        """Each stimulus as a batch of inputs. Those of just one input come `size` together."""
+        model = self.model
+        clips = (torch.stack(frames) for frames in read_frames(stimuli, model.frames, model.resize))
+        inputs = (clip[None] if model.frames else clip for clip in clips)
+        for single, run in itertools.groupby(inputs, lambda batch: len(batch) == 1):
+            while group := list(itertools.islice(run, size if single else 1)):
+                yield group
+
+    def _batch_size(self, names: Sequence[str]) -> int:
+        widest = 4 * max(math.prod(layer.shape) for layer in self.survey.layers.values())
+        kept = sum(self.n_bytes(name, 1) for name in names)
+        # A CPU is fastest while a layer fits its cache; a GPU, with as much as it can hold.
+        room = (
+            _CPU_BATCH_BYTES
+            if self.device.type != "cuda"
+            else torch.cuda.mem_get_info(self.device)[0] // 16
+        )
+        return self.budget.how_many(2 * kept + 8 * widest, min(_MAX_BATCH, max(1, room // widest)))
+
+    def _forward(self, pixels: Tensor, names: Sequence[str]) -> dict[str, Tensor]:
+        wanted: dict[str, Layer] = {name: self.layers[name] for name in names}
+        features = {}
+
+        def keep(name: str, _module: str, tensor: Tensor) -> None:
+            if name in wanted:
+                values = read_out(wanted[name].by_stimulus(tensor), self.readout)
+                # Copy: a later in-place ReLU would overwrite this output.
+                features[name] = torch.empty(values.shape, dtype=torch.float32).copy_(values)
+                if len(features) == len(wanted):
+                    raise taps.Done
+
+        modules = {layer.module for layer in wanted.values()}
+        taps.run(
+            self.model, pixels.to(self.device), modules, keep, contiguous=self.survey.contiguous
+        )
+        return features
+
+
+def make_extractors(
+    models: Sequence[Model],
+    layers: Sequence[str] | Mapping[str, Sequence[str]] | None,
+    *,
+    readout: str,
+    device: str | None,
+    budget: Budget,
+) -> list[Extractor]:
+    """One list of layers serves all models: each takes those it has, or else its default ones."""
+    surveys = [survey(model, taps.choose_device(device)) for model in models]
+    if isinstance(layers, Mapping):
+        for name in layers:
+            require_known("model", name, [model.name for model in models])
+        chosen = [layers.get(model.name) for model in models]
+    else:
+        patterns = [layers] if isinstance(layers, str) else layers or []
+        own = [
+            [p for p in patterns if matches(m, s.layers, p)]
+            for m, s in zip(models, surveys, strict=True)
+        ]
+        # A name that no model has goes to the largest, whose refusal lists the most layers.
+        largest = max(range(len(models)), key=lambda index: len(surveys[index].layers))
+        own[largest] += [p for p in patterns if not any(p in known for known in own)]
+        chosen = list(own)
+    return [
+        Extractor(
+            model, layers=wanted, readout=readout, device=device, budget=budget, surveyed=surveyed
+        )
+        for model, wanted, surveyed in zip(models, chosen, surveys, strict=True)
+    ]

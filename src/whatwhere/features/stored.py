@@ -1,0 +1,43 @@
+"""One layer's features, on disk."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from whatwhere.arrays import FloatArray, IntArray
+from whatwhere.parallel import spans
+from whatwhere.storage.cache import Entry
+from whatwhere.storage.memory import Budget
+
+_CHUNK_VALUES = 1 << 22
+
+
+class StoredLayer:
+    """float32 (n_stimuli, *shape), read in pieces so that it need not fit in memory."""
+
+    def __init__(self, entry: Entry) -> None:
+        self._entry = entry
+        self.shape = tuple(entry.description["shape"])
+        self.n_features = math.prod(self.shape[1:])
+        self.n_bytes = entry.n_bytes
+
+    def load(self) -> FloatArray:
+        array = np.empty(self.shape, np.float32)
+        self._entry.read_into(array, 0)
+        return array
+
+    def mapped(self) -> FloatArray:
+        return np.memmap(self._entry.file, np.float32, "r", shape=self.shape)
+
+    def column_chunks(self, rows: IntArray, budget: Budget) -> Iterator[FloatArray]:
+        """(len(rows), some features) in turn. Each chunk takes the place of the one before."""
+        width = budget.how_many(
+            4 * len(rows), min(self.n_features, max(4096, _CHUNK_VALUES // len(rows)))
+        )
+        buffer = np.empty(len(rows) * width, np.float32)
+        for columns in spans(self.n_features, width):
+            chunk = buffer[: len(rows) * (columns.stop - columns.start)].reshape(len(rows), -1)
+            for target, row in zip(chunk, rows.tolist(), strict=True):
+                self._entry.read_into(target, 4 * (row * self.n_features + columns.start))
+            yield chunk

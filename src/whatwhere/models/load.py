@@ -1,0 +1,66 @@
+"""From whatever names a model, to the model."""
+
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TypeAlias
+
+from torch import nn
+
+from whatwhere.errors import InputError
+from whatwhere.models import baselines, outside, published
+from whatwhere.models.model import Model
+from whatwhere.models.pathways import Architecture, untrained
+
+ModelLike: TypeAlias = str | os.PathLike[str] | nn.Module | Model
+
+_BASELINES = {"pixels": baselines.pixels, "gabor": baselines.gabor}
+_UNTRAINED = {f"untrained-{n}p": Architecture(n) for n in (1, 2, 4)}
+_LIBRARIES = {"timm": outside.from_timm, "torchvision": outside.from_torchvision}
+
+
+def load_model(model: ModelLike, *, seed: int = 0) -> Model:
+    """A model by name or path, or from a module. `seed` sets the weights of the untrained ones."""
+    if isinstance(model, Model):
+        return model
+    if isinstance(model, nn.Module):
+        return outside.from_module(model)
+    if isinstance(model, str):
+        library, colon, name = model.partition(":")
+        if model in _BASELINES:
+            return _BASELINES[model]()
+        if model in _UNTRAINED:
+            return untrained(_UNTRAINED[model], seed).as_model(model)
+        if model in published.FILES:
+            return replace(_from_path(published.fetch(model)), name=model)
+        if colon and library in _LIBRARIES:
+            return _LIBRARIES[library](name)
+    if match := re.fullmatch(r"(.+\.py):(\w+)", str(model)):
+        return outside.from_file(Path(match[1]).expanduser(), match[2])
+    if (path := Path(model).expanduser()).exists():
+        return _from_path(path)
+    raise InputError(
+        f"Unknown model '{model}'; use {', '.join([*_BASELINES, *_UNTRAINED, *published.FILES])}, "
+        "timm:NAME, torchvision:NAME, file.py:function, or the path of a run or a checkpoint."
+    )
+
+
+def _from_path(path: Path) -> Model:
+    name = re.sub(r"(\.(pth|pt|tar))+$", "", path.name)
+    return published.network_from(published.read_weights(path), path).as_model(name)
+
+
+def load_models(models: ModelLike | Sequence[ModelLike], *, seed: int = 0) -> list[Model]:
+    """Each under a name of its own: a second "run" becomes "run (2)"."""
+    loaded: dict[str, Model] = {}
+    for given in models if isinstance(models, list | tuple) else [models]:
+        model = load_model(given, seed=seed)  # type: ignore[arg-type]
+        name, count = model.name, 1
+        while name in loaded:
+            name = f"{model.name} ({(count := count + 1)})"
+        loaded[name] = replace(model, name=name)
+    if not loaded:
+        raise InputError("Name at least one model.")
+    return list(loaded.values())

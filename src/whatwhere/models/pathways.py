@@ -1,0 +1,128 @@
+"""The 3D ResNet with parallel pathways of Bakhtiari et al. (2021)."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from whatwhere import references
+from whatwhere.errors import InputError
+from whatwhere.models.model import Model
+
+BLOCK_FRAMES = 5
+BRANCH_DROP = 0.2
+CHANNEL_DROP = 0.1
+
+
+@dataclass(frozen=True)
+class Architecture:
+    pathways: int = 2
+    depth: int = 10
+    """Blocks in each pathway."""
+    width: int = 256
+    """Shared out among the pathways. Together they give half this many channels."""
+    size: int = 64
+    """Of the input, in pixels."""
+
+    def __post_init__(self) -> None:
+        if min(self.pathways, self.depth, self.width) < 1 or self.width % (8 * self.pathways):
+            raise InputError(
+                "Pathways and depth must be at least 1, and the width a multiple of 8 for each "
+                f"pathway; got {self.pathways}, {self.depth} and {self.width}."
+            )
+        if self.size < 8 or self.size % 4:
+            raise InputError(f"The size must be a multiple of 4 from 8 up, not {self.size}.")
+
+
+class TurnedConv(nn.Conv3d):
+    """Each learned filter is applied at four quarter turns."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__(3, width // 4, (5, 7, 7), stride=(1, 2, 2), padding=(2, 3, 3), bias=False)
+
+    def bank(self) -> Tensor:
+        return torch.cat([self.weight.rot90(turns, (3, 4)) for turns in range(4)])
+
+    def forward(self, clips: Tensor) -> Tensor:
+        return self._conv_forward(clips, self.bank(), None)
+
+
+class Stem(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.conv = TurnedConv(width)
+        self.norm = nn.BatchNorm3d(width)
+
+    def forward(self, clips: Tensor) -> Tensor:
+        pooled = functional.max_pool3d(self.norm(self.conv(clips)), (1, 3, 3), (1, 2, 2), (0, 1, 1))
+        # The leaky ReLU keeps order, so it can follow the pool, on a quarter of the values.
+        return functional.leaky_relu(pooled, 0.1)
+
+
+class Block(nn.Module):
+    def __init__(self, n_in: int, width: int, n_taps: int) -> None:
+        super().__init__()
+        inner, n_out = width // 8, width // 2
+        self.conv1 = nn.Conv3d(n_in, inner, (n_taps, 1, 1), padding=(n_taps // 2, 0, 0), bias=False)
+        self.norm1 = nn.BatchNorm3d(inner)
+        self.conv2 = nn.Conv3d(inner, inner, (1, 3, 3), padding=(0, 1, 1), bias=False)
+        self.norm2 = nn.BatchNorm3d(inner)
+        self.conv3 = nn.Conv3d(inner, n_out, 1, bias=False)
+        self.norm3 = nn.BatchNorm3d(n_out)
+        self.skip = nn.Conv3d(n_in, n_out, 1, bias=False) if n_in != n_out else None
+        self.skip_norm = nn.BatchNorm3d(n_out) if n_in != n_out else None
+        for module in self.children():
+            if isinstance(module, nn.Conv3d):
+                # The statistics of the published weights, from which the paper starts.
+                nn.init.normal_(module.weight, -0.009, 0.152)
+
+    def forward(self, x: Tensor) -> Tensor:
+        branch = self.norm1(self.conv1(x)).relu()
+        branch = self.norm2(self.conv2(branch)).relu()
+        branch = self.norm3(self.conv3(branch))
+        if self.training:
+            branch = branch * functional.dropout(x.new_ones(len(x), 1, 1, 1, 1), BRANCH_DROP)
+        if self.skip is not None and self.skip_norm is not None:
+            x = self.skip_norm(self.skip(x))
+        return (x + branch).relu_()
+
+
+class PathwayNetwork(nn.Module):
+    """(n, 3, T, H, W) to (n, width / 2, T, H / 4, W / 4)."""
+
+    def __init__(self, architecture: Architecture) -> None:
+        super().__init__()
+        self.architecture = architecture
+        width = architecture.width // architecture.pathways
+        self.stem = Stem(width)
+        self.pathway_names = [f"path{p + 1}" for p in range(architecture.pathways)]
+        for name in self.pathway_names:
+            pathway = nn.Sequential()
+            for b in range(architecture.depth):
+                block = Block(width // 2 if b else width, width, n_taps=3 if b % 2 else 1)
+                pathway.add_module(f"block{b + 1}", block)
+            self.add_module(name, pathway)
+
+    def forward(self, clips: Tensor) -> Tensor:
+        shared = self.stem(clips.contiguous(memory_format=torch.channels_last_3d))
+        merged = torch.cat([self.get_submodule(name)(shared) for name in self.pathway_names], dim=1)
+        return functional.dropout3d(merged, CHANNEL_DROP, self.training)
+
+    def as_model(self, name: str) -> Model:
+        blocks = [layer for layer, module in self.named_modules() if isinstance(module, Block)]
+        size = self.architecture.size
+        return Model(
+            self,
+            name=name,
+            frames=BLOCK_FRAMES,
+            size=size,
+            layers=["stem", *blocks],
+            citation=references.BAKHTIARI,
+        )
+
+
+def untrained(architecture: Architecture, seed: int) -> PathwayNetwork:
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        return PathwayNetwork(architecture)

@@ -1,0 +1,101 @@
+"""The checkpoints published by Bakhtiari et al. (2021), read without running pickled code."""
+
+import pickle
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from whatwhere.errors import InputError
+from whatwhere.models.pathways import Architecture, PathwayNetwork, untrained
+from whatwhere.storage.cache import cache_folder
+
+_ADDRESS = (
+    "https://raw.githubusercontent.com/ShahabBakht/ventral-dorsal-model/"
+    "a959ac56650468894aa07a2e95eaf80250922791/Checkpoints"
+)
+FILES = {
+    "cpc-1p": ("cpc_p1", None),
+    "cpc-2p": ("cpc_p2", "cb05c812000cd19f3c7daf0e4d163feebcb806eddb170fbeaaf7b78e67b6a114"),
+    "action-1p": (
+        "act_recog_p1",
+        "a560d3063b39a424acbc4a27524b976930e112c5bda169948f52d7b694114eb6",
+    ),
+    "action-2p": (
+        "act_recog_p2",
+        "d2f3d1ae8e38e1a794eb762f88a4bb1f4f77eed58d4cdf664c44fdd6da8942f5",
+    ),
+}
+"""Each model's file, and its SHA-256 where known."""
+
+_RENAMES = [
+    (r"^(module\.backbone|visualnet)\.", "backbone."),
+    (r"s1\.conv1", "stem.conv"),
+    (r"s1\.bn1", "stem.norm"),
+    (r"res_blocks\.res(\d+)", lambda match: f"block{int(match[1]) + 1}"),
+    (r"branch1_bn", "skip_norm"),
+    (r"branch1", "skip"),
+    (r"branch2\.([abc])_bn", lambda match: f"norm{'abc'.index(match[1]) + 1}"),
+    (r"branch2\.([abc])", lambda match: f"conv{'abc'.index(match[1]) + 1}"),
+    (r"^module\.agg\.cell_list\.0\.out_gate", "gru.candidate"),
+    (r"^module\.agg\.cell_list\.0\.(\w+)_gate", r"gru.\1"),
+    (r"^module\.network_pred", "predictor"),
+]
+
+
+def fetch(name: str) -> Path:
+    from whatwhere.storage.download import download
+
+    stem, sha256 = FILES[name]
+    return download(
+        f"{_ADDRESS}/{stem}.pth.tar", cache_folder() / "weights" / f"{stem}.pth.tar", sha256
+    )
+
+
+def read_weights(path: Path) -> dict[str, Tensor]:
+    """Under our names: `backbone.*`, and for CPC `gru.*` and `predictor.*`."""
+    scalar = np.float64(0).__reduce__()[0]
+    allowed: list[Any] = [
+        (scalar, "numpy.core.multiarray.scalar"),
+        np.dtype,
+        np.dtypes.Float64DType,
+    ]
+    try:
+        with torch.serialization.safe_globals(allowed):
+            stored = torch.load(path, map_location="cpu", weights_only=True)["state_dict"]
+        weights = {}
+        for name, tensor in stored.items():
+            for pattern, replacement in _RENAMES:
+                name = re.sub(pattern, replacement, name)  # type: ignore[call-overload]
+            weights[name] = tensor
+    except (
+        pickle.UnpicklingError,
+        RuntimeError,
+        EOFError,
+        LookupError,
+        TypeError,
+        OSError,
+    ) as error:
+        raise _not_published(path) from error
+    return weights
+
+
+def network_from(weights: dict[str, Tensor], path: Path) -> PathwayNetwork:
+    own = {n.removeprefix("backbone."): t for n, t in weights.items() if n.startswith("backbone.")}
+    pathways = len({name.split(".")[0] for name in own if name.startswith("path")})
+    network = untrained(Architecture(pathways if pathways in (1, 2, 4) else 2), seed=0)
+    try:
+        network.load_state_dict(own)
+    except RuntimeError as error:
+        raise _not_published(path) from error
+    return network
+
+
+def _not_published(path: Path) -> InputError:
+    return InputError(
+        f"{path} is damaged or is not one of the published checkpoints; load other weights "
+        "in a function of your own, and name it as file.py:function."
+    )

@@ -1,0 +1,58 @@
+"""Threads for code that releases the interpreter lock.
+
+Numba's own ``parallel=True`` is avoided: it breaks forked workers and resets PyTorch's threads.
+"""
+
+import functools
+import itertools
+import os
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+def n_threads() -> int:
+    """The cores this process may use; a scheduler's affinity mask and OMP_NUM_THREADS count."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    asked = os.environ.get("OMP_NUM_THREADS", "")
+    return max(1, int(asked)) if asked.isdigit() else cores or 1
+
+
+@functools.cache
+def _pool(process: int) -> ThreadPoolExecutor:
+    # One per process id: a forked child inherits the pool but none of its threads.
+    return ThreadPoolExecutor(n_threads(), thread_name_prefix="whatwhere")
+
+
+def thread_map(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
+    """`function` over `items`, in order. It must not call `thread_map` itself."""
+    return list(_pool(os.getpid()).map(function, items))
+
+
+def spans(n: int, size: int) -> list[slice]:
+    """Consecutive slices of at most `size` that cover ``range(n)``."""
+    size = max(1, size)
+    return [slice(start, min(start + size, n)) for start in range(0, n, size)]
+
+
+def thread_spans(function: Callable[[slice], R], n: int) -> list[R]:
+    """`function` over one slice of ``range(n)`` for each thread."""
+    parts = spans(n, -(-n // n_threads()))
+    return thread_map(function, parts) if len(parts) > 1 else [function(part) for part in parts]
+
+
+def prefetch(items: Iterable[T]) -> Iterator[T]:
+    """Yield `items`, making each next one in the background while the last is in use."""
+    source = iter(items)
+    with ThreadPoolExecutor(1) as pool:
+
+        def ahead() -> list[T]:
+            return list(itertools.islice(source, 1))
+
+        pending = pool.submit(ahead)
+        while ready := pending.result():
+            pending = pool.submit(ahead)
+            yield ready[0]

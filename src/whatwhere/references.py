@@ -1,0 +1,24 @@
+"""Works that the methods paragraphs cite."""
+
+BAKHTIARI = (
+    "Bakhtiari S, Mineault P, Lillicrap T, Pack C, Richards B (2021). The functional "
+    "specialization of visual cortex emerges from training parallel pathways with "
+    "self-supervised predictive learning. NeurIPS 34."
+)
+BENJAMINI = (
+    "Benjamini Y, Hochberg Y (1995). Controlling the false discovery rate: a practical and "
+    "powerful approach to multiple testing. Journal of the Royal Statistical Society B 57, 289-300."
+)
+HARRIS = "Harris KD (2020). Nonsense correlations in neuroscience. bioRxiv 2020.11.29.402719."
+HILLIS = (
+    "Hillis SL (2007). A comparison of denominator degrees of freedom methods for multiple "
+    "observer ROC analysis. Statistics in Medicine 26, 596-619."
+)
+KRIEGESKORTE = (
+    "Kriegeskorte N, Mur M, Bandettini P (2008). Representational similarity analysis: connecting "
+    "the branches of systems neuroscience. Frontiers in Systems Neuroscience 2, 4."
+)
+NILI = (
+    "Nili H, Wingfield C, Walther A, Su L, Marslen-Wilson W, Kriegeskorte N (2014). A toolbox for "
+    "representational similarity analysis. PLoS Computational Biology 10, e1003553."
+)

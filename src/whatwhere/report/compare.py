@@ -1,0 +1,68 @@
+"""The report of a comparison."""
+
+from collections.abc import Iterator
+
+from whatwhere.report import compare_figures as figures
+from whatwhere.report.compare_text import finding, methods
+from whatwhere.report.parts import Section
+from whatwhere.results.findings import Findings
+from whatwhere.vocabulary import BETWEEN_SUBJECTS
+
+__all__ = ["finding", "methods", "sections"]
+
+
+def sections(findings: Findings) -> Iterator[Section]:
+    tables = findings.tables
+    yield Section(
+        "Score against depth",
+        "Every layer, averaged over subjects. A model with one layer is a level line. The highest "
+        "point of a curve flatters a model with many layers; the held-out scores below do not.",
+        ("depth", figures.by_depth(findings)),
+    )
+    columns = [
+        "model",
+        "area",
+        "layer",
+        "score",
+        "low",
+        "high",
+        "ceiling",
+        "normalized",
+        "p",
+        "hierarchy_index",
+    ]
+    between = (tables["summary"]["ceiling_kind"] == BETWEEN_SUBJECTS).any()
+    yield Section(
+        "Models side by side",
+        "Each score comes from stimuli that had no part in choosing the layer. Lines are 95% "
+        "intervals, and p is against chance. The hierarchy index is the depth of the "
+        "best layer as a "
+        "share of its pathway."
+        + " The ceiling compares each subject with the others, so it is a lower bound."
+        * bool(between),
+        ("models", figures.side_by_side(findings)),
+        tables["summary"][columns],
+    )
+    yield Section(
+        "Dorsal against ventral",
+        "A lead is (A \N{MINUS SIGN} B) / (A + B). A positive difference means that A does better, "
+        "relative to B, in dorsal than in ventral areas.",
+        table=tables["interactions"],
+    )
+    yield Section(
+        "Model against model",
+        "The first model's held-out score less the second's, on the same stimuli and subjects.",
+        table=tables["contrasts"],
+    )
+    yield Section(
+        "Each pathway",
+        "Held-out scores with the layer chosen inside one pathway.",
+        table=tables["pathways"].drop(columns="metric"),
+    )
+    if any(name.startswith("matrix/") for name in findings.arrays):
+        yield Section(
+            "Similarity matrices",
+            "The areas, then each model's best layer over all areas. Up to 200 stimuli, in the "
+            "order of their ids.",
+            ("matrices", figures.matrices(findings)),
+        )

@@ -1,0 +1,86 @@
+"""Noise ceilings: what the true, noiseless model would score."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.stats import rankdata
+
+from whatwhere.arrays import FloatArray, IntArray
+from whatwhere.stats.rank_correlation import from_pearson, rank_correlation, to_pearson
+from whatwhere.stats.repeats import mean_by_stimulus, split_repeats
+from whatwhere.stats.similarity import above_diagonal, similarity_matrix
+
+N_DRAWS = 100
+MIN_AGREEMENT = 0.1
+MIN_BETWEEN_SUBJECTS = 0.05
+MIN_PAIRS = 10
+
+
+def matrix_agreement(a: FloatArray, b: FloatArray, metric: str) -> float:
+    """The score between two (n, n) matrices, over the pairs that both have."""
+    left, right = above_diagonal(a), above_diagonal(b)
+    both = np.isfinite(left) & np.isfinite(right)
+    if both.sum() < MIN_PAIRS:
+        return np.nan
+    return float(rank_correlation(left[both], right[both], metric)[0, 0])
+
+
+def split_half_agreement(
+    responses: FloatArray,
+    other: FloatArray,
+    stimulus: IntArray,
+    *,
+    metric: str,
+    rng: np.random.Generator,
+    n_draws: int = N_DRAWS,
+) -> float:
+    """Agreement between the matrix of `responses` and that of `other` on the opposite repeats.
+
+    Parameters
+    ----------
+    responses, other : (n_trials, n_units)
+        The same array, for reliability; two areas, for their likeness free of shared noise.
+    stimulus : (n_trials,)
+        From 0; -1 leaves a trial out. Stimuli shown only once are left out too.
+    """
+    ids, counts = np.unique(stimulus[stimulus >= 0], return_counts=True)
+    repeated = ids[counts > 1]
+    if len(repeated) < 2:
+        return np.nan
+    index = np.where(np.isin(stimulus, repeated), np.searchsorted(repeated, stimulus), -1)
+    scores = []
+    for _ in range(n_draws):
+        a, b = (
+            similarity_matrix(mean_by_stimulus(trials, half, len(repeated)))
+            for trials, half in zip((responses, other), split_repeats(index, rng), strict=True)
+        )
+        scores.append(matrix_agreement(a, b, metric))
+    return mean_of_known(scores)
+
+
+def split_half_ceiling(agreement: float, metric: str) -> float:
+    """The ceiling for the mean of all repeats, given the agreement between their halves."""
+    if not agreement >= MIN_AGREEMENT:
+        return np.nan
+    r = to_pearson(np.array(agreement), metric)
+    return float(from_pearson(np.sqrt(2 * r / (1 + r)), metric))
+
+
+def between_subject_ceilings(matrices: Sequence[FloatArray], metric: str) -> list[float]:
+    """Each subject's (n, n) matrix against the mean ranks of the others'. NaN is a missing pair."""
+    stack = np.stack(matrices).reshape(len(matrices), -1)
+    known = np.isfinite(stack)
+    ranks = rankdata(stack, axis=1, nan_policy="omit") / (known.sum(axis=1, keepdims=True) + 1)
+    ranks = np.nan_to_num(ranks)
+    with np.errstate(invalid="ignore", divide="ignore"):
+        others = (ranks.sum(axis=0) - ranks) / (known.sum(axis=0) - known)
+    return [
+        matrix_agreement(own, rest.reshape(own.shape), metric)
+        for own, rest in zip(matrices, others, strict=True)
+    ]
+
+
+def mean_of_known(values: Sequence[float]) -> float:
+    """The mean of the values that are not NaN, or NaN."""
+    known = [value for value in values if not np.isnan(value)]
+    return float(np.mean(known)) if known else np.nan

@@ -1,0 +1,154 @@
+"""Which stimuli go into each split, resample and null draw.
+
+One design serves every model, area and subject of a comparison, so that their scores are paired.
+"""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from whatwhere.arrays import BoolArray, FloatArray, IntArray
+
+N_SPLITS = 5
+N_RESAMPLES = 1000
+N_PERMUTATIONS = 1000
+MIN_FOR_SCORE = 4
+MIN_FOR_HELD_OUT = 10
+MIN_FOR_INTERVAL = 20
+MIN_BLOCKS = 40
+MAX_SHIFT = 100
+N_SEGMENTS = 2 * N_SPLITS
+_MIN_STRATUM = 20
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A design as it applies to one subject. Columns are all the design's stimuli."""
+
+    folds: BoolArray
+    """(2 * N_SPLITS, n). Rows 2s and 2s + 1 are the halves of split s."""
+    resamples: BoolArray
+    """(n_resamples, n). Rows 2r and 2r + 1 are disjoint halves. No rows if stimuli are too few."""
+    null_folds: BoolArray
+    """The folds in which the null is scored."""
+    null_maps: IntArray
+    """(1 + n_null, n): the model's stimulus for each of the brain's. Row 0 is the true pairing."""
+
+
+def strata(presence: BoolArray) -> IntArray:
+    """Group stimuli by who saw them, pooling small groups. `presence` is (n_sets, n_stimuli)."""
+    _, group, size = np.unique(presence.T, axis=0, return_inverse=True, return_counts=True)
+    return np.where(size[group] >= _MIN_STRATUM, group + 1, 0)
+
+
+def random_halves(groups: IntArray, n_draws: int, rng: np.random.Generator) -> BoolArray:
+    """`n_draws` pairs of complementary halves, each holding half of every group."""
+    order = np.argsort(groups + rng.random((n_draws, len(groups))), axis=1)
+    half = (np.argsort(order, axis=1) + rng.integers(2, size=(n_draws, 1))) % 2 == 0
+    return _with_complements(half)
+
+
+def _with_complements(halves: BoolArray) -> BoolArray:
+    return np.stack([halves, ~halves], axis=1).reshape(-1, halves.shape[1])
+
+
+class IndependentDesign:
+    """For images or separate clips: random splits and resamples, and a permutation null."""
+
+    def __init__(
+        self,
+        groups: IntArray,
+        rng: np.random.Generator,
+        n_resamples: int = N_RESAMPLES,
+        n_permutations: int = N_PERMUTATIONS,
+    ) -> None:
+        n = len(groups)
+        self.folds = random_halves(groups, N_SPLITS, rng)
+        # Halving within the first two splits keeps small folds from emptying in a resample.
+        self.resamples = random_halves(
+            4 * groups + 2 * self.folds[0] + self.folds[2], n_resamples // 2, rng
+        )
+        shuffled = np.argsort(groups + rng.random((n_permutations, n)), axis=1)
+        self.maps = np.vstack(
+            [np.arange(n), shuffled[:, np.argsort(np.argsort(groups, kind="stable"))]]
+        )
+
+    def plan(self, present: BoolArray) -> Plan:
+        resamples = self.resamples if present.sum() >= MIN_FOR_INTERVAL else self.resamples[:0]
+        folds = self.folds & present & (present.sum() >= MIN_FOR_HELD_OUT)
+        return Plan(folds, resamples, folds, self.maps)
+
+
+class MovieDesign:
+    """For consecutive blocks of a movie: contiguous splits and resamples, and a shift null.
+
+    Parameters
+    ----------
+    clip, time : (n,)
+        The clip that each block is part of, and its place in that clip.
+    max_shift
+        The model slides this many blocks either way past each clip's central window.
+    """
+
+    def __init__(self, clip: IntArray, time: FloatArray, max_shift: int) -> None:
+        self.clip, self.max_shift = clip, max_shift
+        self.order = np.lexsort((time, clip))
+
+    def plan(self, present: BoolArray) -> Plan:
+        n, reach = len(present), self.max_shift
+        blocks = self.order[present[self.order]]
+        segment = _segments(blocks, n)
+        resamples = _segment_halves()[:, segment] & present
+        shifts = np.array([0, *range(-reach, 0), *range(1, reach + 1)])
+        maps, window = np.tile(np.arange(n), (len(shifts), 1)), []
+        for clip in np.unique(self.clip[blocks]):
+            run = blocks[self.clip[blocks] == clip]
+            centre = np.arange(reach, len(run) - reach)
+            maps[:, run[centre]] = run[centre + shifts[:, None]]
+            window.extend(run[centre])
+        if reach == 0 or len(window) < MIN_FOR_HELD_OUT:
+            maps = maps[:0]
+        return Plan(
+            _contiguous_folds(segment) & (len(blocks) >= MIN_FOR_HELD_OUT),
+            resamples if len(blocks) >= MIN_BLOCKS else resamples[:0],
+            _contiguous_folds(_segments(np.array(window, int), n)),
+            maps,
+        )
+
+
+def max_shift(clip_lengths: Sequence[int]) -> int:
+    """How far to slide, given the blocks in the longest clip of each subject; 0 if too few."""
+    enough = [length for length in clip_lengths if length >= MIN_BLOCKS]
+    return min(min(enough) // 4, MAX_SHIFT) if enough else 0
+
+
+def independent_stretches(similarity: FloatArray) -> int:
+    """How many independent pieces a movie is worth, from the matrix of its blocks in order.
+
+    A piece is three times the distance at which similarity has fallen to 1 / e of a neighbour's.
+    """
+    n = len(similarity)
+    by_distance = np.array([np.diagonal(similarity, k).mean() for k in range(1, n // 2 + 1)])
+    memory = np.argmax(np.append(by_distance <= by_distance[0] / np.e, True))
+    return int(np.clip(n // max(3 * memory, 1), 4, N_SEGMENTS))
+
+
+def _segments(blocks: IntArray, n: int) -> IntArray:
+    segment = np.full(n, -1)
+    segment[blocks] = np.arange(len(blocks)) * N_SEGMENTS // max(len(blocks), 1)
+    return segment
+
+
+def _contiguous_folds(segment: IntArray) -> BoolArray:
+    stretch = (segment - np.arange(N_SPLITS)[:, None]) % N_SEGMENTS < N_SPLITS
+    return _with_complements(stretch) & (segment >= 0)
+
+
+def _segment_halves() -> BoolArray:
+    """Every way to halve the segments that leaves two or more of each fold in each half."""
+    folds = _contiguous_folds(np.arange(N_SEGMENTS)).astype(int)
+    halves = np.array(list(itertools.product([False, True], repeat=N_SEGMENTS)))
+    fair = (halves.sum(axis=1) == N_SPLITS) & ((halves @ folds.T).min(axis=1) >= 2)
+    return _with_complements(halves[fair & halves[:, 0]])

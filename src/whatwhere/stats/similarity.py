@@ -1,0 +1,84 @@
+"""Similarity matrices: Pearson's r between the responses to two stimuli, each unit centred."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from whatwhere.arrays import BoolArray, FloatArray, IntArray
+
+MIN_UNITS = 3
+
+
+@dataclass(frozen=True)
+class Gram:
+    """All that a similarity matrix needs of a layer, however wide the layer is."""
+
+    products: FloatArray
+    """(n_stimuli, n_stimuli) dot products, with each feature centred over all the stimuli."""
+    sums: FloatArray
+    """(n_stimuli,) sums of the same centred features."""
+    n_features: int
+
+    @classmethod
+    def from_chunks(cls, chunks: Iterable[FloatArray], n_stimuli: int) -> "Gram":
+        """Sum over (n_stimuli, some features) chunks, which are overwritten."""
+        products, sums, n_features = np.zeros((n_stimuli, n_stimuli)), np.zeros(n_stimuli), 0
+        for chunk in chunks:
+            # Subtracting a row first makes a constant feature exactly zero.
+            chunk -= chunk[0].copy()
+            chunk -= chunk.mean(axis=0)
+            products += chunk @ chunk.T
+            sums += chunk.sum(axis=1)
+            n_features += chunk.shape[1]
+        return cls(products, sums, n_features)
+
+    def similarity(self, centre_on: BoolArray | None = None) -> FloatArray:
+        """The matrix of all stimuli, with features centred over those of `centre_on`.
+
+        A stimulus whose features do not differ from each other is NaN.
+        """
+        covariance = self.products - np.outer(self.sums, self.sums) / self.n_features
+        if centre_on is not None:
+            mean = covariance[:, centre_on].mean(axis=1)
+            covariance = covariance - mean[:, None] - mean + mean[centre_on].mean()
+        # Where all features move as one, what is left is rounding error.
+        variance = np.diag(covariance)
+        deviation = np.sqrt(np.where(variance > 1e-5 * np.diag(self.products), variance, np.nan))
+        return covariance / np.outer(deviation, deviation)
+
+
+def similarity_matrix(responses: FloatArray) -> FloatArray:
+    """The matrix of `responses`, (n_stimuli, n_units), in which NaN is not recorded.
+
+    A pair of stimuli is compared on the units recorded for both, and is NaN with too few.
+    """
+    recorded = ~np.isnan(responses)
+    if recorded.all():
+        return Gram.from_chunks([responses.astype(np.float64)], len(responses)).similarity()
+    mask = recorded.astype(np.float64)
+    values = np.where(recorded, responses, 0.0).astype(np.float64)
+    values = (values - values.sum(axis=0) / mask.sum(axis=0).clip(1)) * mask
+    count, sums = mask @ mask.T, values @ mask.T
+    with np.errstate(invalid="ignore", divide="ignore"):
+        variance = values**2 @ mask.T - sums**2 / count
+        matrix = (values @ values.T - sums * sums.T / count) / np.sqrt(variance * variance.T)
+    return np.where(count >= MIN_UNITS, matrix, np.nan)
+
+
+def complete_stimuli(matrix: FloatArray) -> IntArray:
+    """Stimuli among which `matrix` has no gap; those with the most gaps are dropped first."""
+    gaps = ~np.isfinite(matrix)
+    np.fill_diagonal(gaps, False)
+    count, kept = gaps.sum(axis=1), np.ones(len(matrix), bool)
+    while count[kept].any():
+        worst = np.argmax(count * kept)
+        kept[worst] = False
+        count -= gaps[worst]
+    return np.flatnonzero(kept)
+
+
+def above_diagonal(matrices: FloatArray) -> FloatArray:
+    """(..., n, n) to (..., n_pairs), row by row."""
+    n = matrices.shape[-1]
+    return matrices[..., np.arange(n)[:, None] < np.arange(n)]

@@ -1,0 +1,66 @@
+"""The memory budget, and sizes as people write them."""
+
+import re
+import shutil
+from pathlib import Path
+
+import psutil
+
+from whatwhere.errors import InputError
+
+_UNITS = {"k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
+_BINARY = {"k": 2**10, "m": 2**20, "g": 2**30, "t": 2**40}
+_SMALLEST_ROOM = 64 * 10**6
+
+
+def parse_size(size: str | float) -> int:
+    """Bytes, from a number or from text such as "8GB", "512 MiB" or "1.5g"."""
+    if not isinstance(size, str):
+        return int(size)
+    match = re.fullmatch(r"\s*(\d+(?:[.,]\d{1,2})?)\s*([kmgt])(i?)b?\s*", size.lower())
+    if not match:
+        raise InputError(f"'{size}' is not a size; write it like 8GB or 500MB.")
+    number, prefix, binary = match.groups()
+    return int(float(number.replace(",", ".")) * (_BINARY if binary else _UNITS)[prefix])
+
+
+def format_size(n_bytes: float) -> str:
+    return f"{n_bytes / 1e9:,.1f} GB" if n_bytes >= 1e9 else f"{n_bytes / 1e6:,.0f} MB"
+
+
+class Budget:
+    """A limit on this process's resident memory. By default, half of what is free."""
+
+    def __init__(self, memory: str | float | None = None) -> None:
+        self._process = psutil.Process()
+        if memory is None:
+            self.total = self._used() + psutil.virtual_memory().available // 2
+        else:
+            self.total = parse_size(memory)
+
+    def _used(self) -> int:
+        return int(self._process.memory_info().rss)
+
+    def room(self) -> int:
+        """Bytes left. Work goes on in small pieces where the interpreter alone fills the budget."""
+        return max(self.total - self._used(), _SMALLEST_ROOM)
+
+    def how_many(self, item_bytes: float, at_most: int) -> int:
+        """How many items to hold at once, leaving half of the room for what is made from them."""
+        return int(max(1, min(at_most, self.room() // 2 // max(item_bytes, 1))))
+
+    def require(self, n_bytes: float, purpose: str) -> None:
+        if n_bytes > self.room():
+            needed = format_size(self._used() + n_bytes + 5e7)
+            raise InputError(
+                f"{purpose} needs about {needed} of memory, but the budget is "
+                f"{format_size(self.total)}; raise --memory."
+            )
+
+
+def require_disk(folder: Path, n_bytes: float, purpose: str) -> None:
+    if n_bytes > (free := shutil.disk_usage(folder).free):
+        raise InputError(
+            f"{purpose} needs {format_size(n_bytes)} of disk in {folder}, which has "
+            f"{format_size(free)} free; set WHATWHERE_CACHE to a larger disk."
+        )
