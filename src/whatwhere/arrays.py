@@ -8,8 +8,9 @@ from numpy.typing import NDArray
 
 from whatwhere.errors import InputError
 
-FloatArray = NDArray[np.floating[Any]]
-IntArray = NDArray[np.integer[Any]]
+# The names are for readers: NumPy's stubs lose track of precision through most operations.
+FloatArray = NDArray[Any]
+IntArray = NDArray[Any]
 BoolArray = NDArray[np.bool_]
 Pixels = NDArray[np.uint8]
 

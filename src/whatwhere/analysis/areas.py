@@ -40,7 +40,7 @@ def compare_areas(
         for a, b in itertools.combinations_with_replacement(areas, 2):
             pairs[a, b] = pairs[b, a] = _pair(brain, a, b)
             progress.advance()
-    rows = []
+    rows: list[dict[str, Any]] = []
     for area in areas:
         kind, values = brain.ceilings(area)
         pairs[area, area]["score"] = ceiling = mean_of_known(list(values.values()))

@@ -60,7 +60,7 @@ class Evidence:
 
     def to_arrays(self) -> dict[str, np.ndarray]:
         head = json.dumps([self.layers, self.pathways, self.notes, list(self.overall)])
-        arrays = {"head": np.frombuffer(head.encode(), np.uint8)}
+        arrays: dict[str, np.ndarray] = {"head": np.frombuffer(head.encode(), np.uint8)}
         for index, place in enumerate(self.overall):
             arrays[f"{index}/overall"] = self.overall[place]
             for name, held in self.held_out[place].items():

@@ -137,9 +137,9 @@ class RSA:
             number, first = next(iter(sites[0].parts.items()))
             parts = [site.parts.get(number) for site in sites]
             alike = [p.similarity for p in parts if p and np.array_equal(p.present, first.present)]
-            arrays[f"matrix/brain/{area}"] = np.mean(alike, axis=0, dtype=np.float32)[
-                :_SHOWN_STIMULI, :_SHOWN_STIMULI
-            ]
+            arrays[f"matrix/brain/{area}"] = (
+                np.stack(alike).mean(axis=0).astype(np.float32)[:_SHOWN_STIMULI, :_SHOWN_STIMULI]
+            )
         return arrays
 
     def evidence(self, extractor: Extractor) -> Evidence:

@@ -190,7 +190,7 @@ class Tables:
             self.notes.append(
                 "There is no test of the interaction: it needs a dorsal and a ventral area."
             )
-        rows = []
+        rows: list[dict[str, Any]] = []
         for a, b in pairs if all(streams) else []:
             samplings = [self._method.areas[area].sampling for stream in streams for area in stream]
             dorsal, ventral = ([self._paired(area, a, b) for area in stream] for stream in streams)

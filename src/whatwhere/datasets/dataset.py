@@ -98,7 +98,7 @@ class Dataset:
                 a: v for a, v in subject.areas.items() if not areas or a in areas
             }
             if own:
-                kept[name] = replace(subject, areas=own)
+                kept[name] = replace(subject, areas=own)  # type: ignore[arg-type]
         return replace(self, subjects=kept).without_unused_stimuli()
 
     def without_unused_stimuli(self) -> Self:
@@ -119,7 +119,9 @@ class Dataset:
             for name, subject in self.subjects.items()
         }
         return replace(
-            self, subjects=subjects, stimuli=[self.stimuli[i] for i in np.flatnonzero(used)]
+            self,
+            subjects=subjects,
+            stimuli=[self.stimuli[i] for i in np.flatnonzero(used).tolist()],
         )
 
     @classmethod

@@ -114,7 +114,7 @@ class _Reader:
             if "stream" in table or "hierarchy" not in table
             else []
         )
-        levels = table.numbers("hierarchy", optional=True) if "hierarchy" in table else []
+        levels = table.numbers("hierarchy", optional=True) if "hierarchy" in table else np.empty(0)
         return (
             {
                 a: s.lower()

@@ -51,15 +51,20 @@ def _video_stream(path: Path) -> Iterator[av.VideoStream]:
 def decode(path: Path) -> Iterator[av.VideoFrame]:
     """Every frame, in the order shown. A file that is cut short or damaged is an error."""
     with _video_stream(path) as stream:
-        count = 0
+        count, n_packets, seconds = 0, 0, 0.0
         for packet in stream.container.demux(stream):  # type: ignore[attr-defined]
+            n_packets += 1
             for frame in packet.decode():
                 if packet.is_corrupt or frame.is_corrupt:
                     raise InputError(f"{path} is damaged or cut off, at frame {count:,}.")
-                count += 1
+                count, seconds = count + 1, frame.time or seconds
                 yield frame
         if not count:
             raise InputError(f"{path} holds no frames.")
+        # Headers are often a few frames out. One far out in both frames and time marks a cut file.
+        rate = stream.average_rate or np.inf
+        if n_packets + 2 < 0.8 * stream.frames and seconds < 0.8 * stream.frames / rate:
+            raise InputError(f"{path} is cut off after {count:,} of its {stream.frames:,} frames.")
 
 
 def frame_rate(path: Path) -> float:

@@ -70,6 +70,13 @@ def _n_weights(module: nn.Module) -> int:
     return sum(isinstance(part, (*_CONVOLUTIONS, nn.Linear)) for part in module.modules())
 
 
+def _is_stock_step(module: nn.Module) -> bool:
+    """A library's norm, activation, pool or dropout, as opposed to a layer in its own right."""
+    homes = [kind.__module__ for kind in type(module).__mro__ if kind is not nn.Module]
+    simple = not _n_weights(module) and not any(True for _ in module.children())
+    return simple and any(home.startswith(("torch.nn.", "torchvision.", "timm.")) for home in homes)
+
+
 def _units(module: nn.Module, prefix: str, total: int) -> Iterator[str]:
     """The blocks, and the single modules between them."""
     for name, child in module.named_children():
@@ -85,13 +92,12 @@ def _default(root: nn.Module, layers: Mapping[str, Layer]) -> list[str]:
     """Each block's output; outside blocks, each weighted layer after its norm, ReLU and pool."""
     modules, units = submodules(root), set(_units(root, "", _n_weights(root)))
     run = [layer for layer in layers.values() if layer.module in units]
-    chosen = []
+    chosen: list[Layer] = []
     for layer, following in itertools.zip_longest(run, run[1:]):
         is_block = any(True for _ in modules[layer.module].children())
         carried_on = (
             following
-            and not _n_weights(modules[following.module])
-            and not any(True for _ in modules[following.module].children())
+            and _is_stock_step(modules[following.module])
             and following.module != layer.module
             and _spatial(following) == _spatial(layer)
         )

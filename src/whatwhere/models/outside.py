@@ -72,7 +72,7 @@ def from_torchvision(name: str) -> Model:
     return Model(
         module,
         name=f"torchvision:{name}",
-        frames=max(16, weights.meta["min_temporal_size"]) if is_video else None,
+        frames=max(16, weights.meta.get("min_temporal_size", 0)) if is_video else None,
         size=(transform.crop_size[0], transform.crop_size[-1]),
         mean=transform.mean,
         std=transform.std,

@@ -35,7 +35,7 @@ def write_report(findings: Findings, folder: Path) -> None:
                 _table(section.table) if section.table is not None and len(section.table) else None
             )
             image = (
-                _save(*section.figure, folder / FIGURES, _is_simulated(findings))
+                _save(section.figure, folder / FIGURES, _is_simulated(findings))
                 if section.figure
                 else None
             )
@@ -59,7 +59,8 @@ def write_report(findings: Findings, folder: Path) -> None:
     (folder / REPORT).write_text(page, "utf-8")
 
 
-def _save(name: str, figure: Figure, folder: Path, simulated: bool) -> dict[str, Any]:
+def _save(named: tuple[str, Figure], folder: Path, simulated: bool) -> dict[str, Any]:
+    name, figure = named
     if simulated:
         figure.text(
             0.995, 0.005, "simulated data", ha="right", va="bottom", fontsize=6, color=style.GREY

@@ -77,15 +77,15 @@ def write_csv(table: pd.DataFrame, path: Path) -> None:
 
 
 def _read_csv(path: Path, kinds: Mapping[str, str]) -> pd.DataFrame:
-    texts = [column for column, kind in kinds.items() if kind == "text"]
-    table = pd.read_csv(
-        path,
-        dtype={column: str if kind == "text" else kind for column, kind in kinds.items()},
-        keep_default_na=False,
-        na_values={column: [""] for column in kinds if column not in texts},
-        float_precision="round_trip",
+    cells = pd.read_csv(path, dtype=str, keep_default_na=False, skip_blank_lines=False)
+    return pd.DataFrame(
+        {
+            column: cells[column].str.removeprefix("'")
+            if kind == "text"
+            else np.array([float(cell or "nan") for cell in cells[column]], kind)
+            for column, kind in kinds.items()
+        }
     )
-    return table.assign(**{column: table[column].str.removeprefix("'") for column in texts})
 
 
 def table_of(rows: list[dict[str, Any]], texts: str, numbers: str) -> pd.DataFrame:

@@ -121,7 +121,7 @@ class MovieDesign:
 def max_shift(clip_lengths: Sequence[int]) -> int:
     """How far to slide, given the blocks in the longest clip of each subject; 0 if too few."""
     enough = [length for length in clip_lengths if length >= MIN_BLOCKS]
-    return min(min(enough) // 4, MAX_SHIFT) if enough else 0
+    return min(int(min(enough)) // 4, MAX_SHIFT) if enough else 0
 
 
 def independent_stretches(similarity: FloatArray) -> int:
@@ -131,7 +131,7 @@ def independent_stretches(similarity: FloatArray) -> int:
     """
     n = len(similarity)
     by_distance = np.array([np.diagonal(similarity, k).mean() for k in range(1, n // 2 + 1)])
-    memory = np.argmax(np.append(by_distance <= by_distance[0] / np.e, True))
+    memory = int(np.argmax(np.append(by_distance <= by_distance[0] / np.e, True)))
     return int(np.clip(n // max(3 * memory, 1), 4, N_SEGMENTS))
 
 

@@ -37,7 +37,7 @@ class LayerScores:
 
     @classmethod
     def average(cls, parts: Sequence["LayerScores"], weights: Sequence[float]) -> "LayerScores":
-        """Join disjoint subsets of the stimuli. One too small for a kind of draw is left out of it."""
+        """Join disjoint subsets of the stimuli. One too small for a kind of draw is left out."""
 
         def mean(name: str) -> FloatArray:
             arrays = [getattr(part, name) for part in parts]

@@ -4,7 +4,7 @@ docs/statistics.md gives the reasons for each step.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
@@ -95,7 +95,7 @@ def _stimulus_variance(estimates: list[Estimate], sampling: Sampling) -> float:
     return float(anew * max(0.5, 1 - of_pairs / fixed))
 
 
-def _standard_error(areas: list[BySubject], sampling: Sampling) -> tuple[float, float]:
+def _standard_error(areas: Sequence[BySubject], sampling: Sampling) -> tuple[float, float]:
     """For the sum over `areas` of the mean over subjects: its error and degrees of freedom."""
     of_stimuli = _stimulus_variance([_total(map(mean_of_subjects, areas))], sampling)
     residuals = defaultdict(list)
@@ -119,7 +119,7 @@ def _standard_error(areas: list[BySubject], sampling: Sampling) -> tuple[float, 
 
 
 def _against_zero(
-    areas: list[BySubject], sampling: Sampling, total: Estimate | None = None
+    areas: Sequence[BySubject], sampling: Sampling, total: Estimate | None = None
 ) -> Finding:
     """Test the sum over `areas`, or another `total` that has the same errors as that sum."""
     total = total or _total(map(mean_of_subjects, areas))
@@ -152,7 +152,7 @@ def contrast(a: BySubject, b: BySubject, sampling: Sampling) -> Finding:
     return _against_zero([{subject: a[subject] - b[subject] for subject in a}], sampling)
 
 
-Stream: TypeAlias = list[tuple[BySubject, BySubject]]
+Stream: TypeAlias = Sequence[tuple[BySubject, BySubject]]
 """For each area of a stream, the estimates of two models."""
 
 

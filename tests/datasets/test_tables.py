@@ -1,0 +1,123 @@
+import h5py
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.io
+
+import whatwhere as ww
+from whatwhere.datasets.array_files import read_matrix
+from whatwhere.datasets.number_tables import read_square
+from whatwhere.datasets.tables import read_table
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        ("stimulus,onset\n007,1.5\nbébé,1200\n", "utf-8"),
+        ("stimulus,onset\r\n007,1.5\r\nbébé,1200\r\n", "utf-8-sig"),
+        ("stimulus;onset\n007;1,5\nbébé;1200\n", "cp1252"),
+        ("stimulus;onset\n007;1,5\nbébé;1.200,0\n", "utf-8"),
+        ("Stimulus\tONSET \n007\t1,5\n bébé \t1200\n", "utf-16"),
+        (
+            'My trials, day 1\n\nnote, Stimulus, Onset\n"a, b",007,1.5\n,,\n,bébé,"1,200.0"\n\n',
+            "utf-8",
+        ),
+        ("sep=;\nstimulus;onset;\n007;1.5;\nbébé;1.2e3;\n", "utf-8"),
+    ],
+)
+def test_tables_as_people_save_them(tmp_path, text, encoding):
+    (tmp_path / "t.csv").write_bytes(text.encode(encoding))
+    table = read_table(tmp_path / "t.csv", "stimulus")
+    assert table.text("stimulus") == ["007", "bébé"]
+    assert table.numbers("onset").tolist() == [1.5, 1200]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('stimulus,onset\na,"1,200"\n', "line 2: '1,200' could hold a decimal comma or thousands"),
+        ("stimulus;onset\na;1,5\nb;2.5\n", "line 3: '2.5' does not use the decimal mark"),
+        ("stimulus,onset\na,1,5\n", "line 2 has 3 values but the header has 2"),
+        ("stimulus,onset\na,soon\n", "line 2: 'soon' is not a number"),
+        ("stimulus,onset\na,\n", "line 2: onset is empty"),
+        ("image,onset\na,1\n", "no header with a column named 'stimulus'"),
+        ("stimulus,onset,Onset\na,1,2\n", "2 columns named 'onset'"),
+    ],
+)
+def test_what_is_ambiguous_or_wrong_is_named(tmp_path, text, message):
+    (tmp_path / "t.csv").write_text(text)
+    with pytest.raises(ww.InputError, match=message):
+        read_table(tmp_path / "t.csv", "stimulus").numbers("onset")
+
+
+def test_a_frame_number_with_a_separator_is_not_read_as_a_fraction(tmp_path):
+    (tmp_path / "t.csv").write_text("stimulus;start frame\na;1.000\n")
+    with pytest.raises(ww.InputError, match="whole number"):
+        read_table(tmp_path / "t.csv", "stimulus").integers("start_frame")
+
+
+def write_hdf5(path, values):
+    with h5py.File(path, "w") as file:
+        file["group/x"] = values
+
+
+@pytest.mark.parametrize(
+    ("name", "write"),
+    [
+        ("r.npy", np.save),
+        ("r.npz", np.savez),
+        ("r.mat", lambda path, x: scipy.io.savemat(path, {"x": x, "rate": 30, "note": "hi"})),
+        ("r.mat", lambda path, x: write_hdf5(path, x.T)),
+        ("r.h5", write_hdf5),
+        ("r.csv", lambda path, x: np.savetxt(path, x, delimiter=",")),
+        ("r.csv", lambda path, x: pd.DataFrame(x).to_csv(path)),
+        ("r.csv", lambda path, x: pd.DataFrame(x).to_csv(path, index=False)),
+        (
+            "r.csv",
+            lambda path, x: (
+                pd.DataFrame(x).add_prefix("unit").to_csv(path, sep=";", decimal=",", index=False)
+            ),
+        ),
+    ],
+)
+def test_every_kind_of_array_file(tmp_path, name, write):
+    values = np.random.default_rng(0).normal(size=(7, 5))
+    values[2, 3] = np.nan
+    write(tmp_path / name, values)
+    np.testing.assert_allclose(read_matrix(tmp_path / name), values)
+
+
+def test_a_pickled_array_is_not_loaded(tmp_path):
+    np.save(tmp_path / "r.npy", np.array([{}]), allow_pickle=True)
+    with pytest.raises(ww.InputError, match=r"r\.npy cannot be read"):
+        read_matrix(tmp_path / "r.npy")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "id,a,b,c\na,0,1.5,2\nb,1.5,0,3\nc,2,3,0\n",
+        "Area V1, day 2\n;c;a;b\na;2;0;1,5\nb;3;1,5;0\nc;0;2;3\n",
+        "a,b,c\na,0,,\nb,1.5,0,\nc,2,3,0\n",
+        ",a,b,c\na,0,1.5,2\nb,0,0,3\nc,0,0,0\n",
+    ],
+)
+def test_square_tables(tmp_path, text):
+    (tmp_path / "m.csv").write_text(text)
+    ids, matrix = read_square(tmp_path / "m.csv")
+    assert ids == ["a", "b", "c"]
+    assert matrix.tolist() == [[0, 1.5, 2], [1.5, 0, 3], [2, 3, 0]]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("id,a,b,c\na,0,1,2\nb,1,0,3\n", "2 rows and 3 columns"),
+        ("id,a,b\na,0,1\nc,1,0\n", "same ids"),
+        ("id,a,b\na,0,1\nb,2,0\n", "not symmetric"),
+    ],
+)
+def test_bad_square_tables(tmp_path, text, message):
+    (tmp_path / "m.csv").write_text(text)
+    with pytest.raises(ww.InputError, match=message):
+        read_square(tmp_path / "m.csv")

@@ -1,0 +1,53 @@
+import numpy as np
+import pytest
+from scipy import stats
+
+from whatwhere.stats import design
+from whatwhere.stats.rank_correlation import rank
+from whatwhere.stats.similarity import above_diagonal, similarity_matrix
+from whatwhere.stats.submatrix import score_layers
+
+
+def test_every_kind_of_draw_matches_scipy():
+    rng = np.random.default_rng(0)
+    *layers, brain = (similarity_matrix(rng.normal(size=(40, 9))).round(2) for _ in range(3))
+    present = np.arange(40) % 9 > 0
+    plan = design.IndependentDesign(np.zeros(40, int), rng, 4, 4).plan(present)
+    scores = score_layers(
+        rank(above_diagonal(np.stack(layers))),
+        brain[np.ix_(present, present)],
+        present,
+        plan,
+        "tau-b",
+    )
+
+    def tau(kept, mapped=None):
+        own = np.flatnonzero(kept)
+        other = own if mapped is None else mapped[own]
+        pairs = (brain[np.ix_(own, own)], layers[1][np.ix_(other, other)])
+        return pytest.approx(stats.kendalltau(*map(above_diagonal, pairs))[0], abs=1e-6)
+
+    assert scores.overall[1] == tau(present)
+    assert scores.observed[1, 0, 4, 1] == tau(plan.folds[4])
+    assert scores.observed[0, 0, 4, 1] == tau(present & ~plan.folds[4])
+    assert scores.resampled[1, 3, 2, 1] == tau(plan.folds[2] & plan.resamples[3])
+    assert scores.null[1, 2, 7, 1] == tau(plan.folds[7], plan.null_maps[2])
+
+
+def test_permutations_stay_among_the_stimuli_that_the_same_subjects_saw():
+    groups = np.random.default_rng(0).integers(3, size=90)
+    maps = design.IndependentDesign(groups, np.random.default_rng(0), 4, 20).maps
+    assert (groups[maps] == groups).all()
+    assert (np.sort(maps) == np.arange(90)).all()
+    assert (maps[1:] != np.arange(90)).mean() > 0.9
+
+
+def test_shifts_never_wrap_or_cross_clips_and_folds_are_contiguous():
+    clip, time = np.repeat([0, 1], 48), np.tile(np.arange(48), 2)
+    plan = design.MovieDesign(clip, time, design.max_shift([48])).plan(np.ones(96, bool))
+    window = plan.null_folds.any(axis=0)
+    assert (clip[plan.null_maps] == clip).all()
+    shifts = (plan.null_maps - np.arange(96))[:, window]
+    assert (shifts == shifts[:, :1]).all()
+    assert sorted(shifts[:, 0]) == list(range(-12, 13))
+    assert (np.diff(plan.folds.astype(int)) != 0).sum(axis=1).max() <= 2

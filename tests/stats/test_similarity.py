@@ -1,0 +1,50 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from whatwhere.stats import ceiling
+from whatwhere.stats.similarity import Gram, complete_stimuli, similarity_matrix
+
+
+def test_chunks_and_centring_match_corrcoef():
+    features = np.random.default_rng(0).normal(size=(20, 300)) + 1000
+    gram = Gram.from_chunks(np.array_split(features.astype(np.float32), 7, axis=1), 20)
+    np.testing.assert_allclose(
+        gram.similarity(), np.corrcoef(features - features.mean(0)), atol=1e-4
+    )
+    some = np.arange(20) < 8
+    np.testing.assert_allclose(
+        gram.similarity(some), np.corrcoef(features - features[some].mean(0)), atol=1e-4
+    )
+
+
+def test_missing_responses_match_pandas():
+    rng = np.random.default_rng(0)
+    responses = np.where(rng.random((12, 40)) < 0.2, np.nan, rng.normal(size=(12, 40)))
+    frame = pd.DataFrame(responses)
+    np.testing.assert_allclose(similarity_matrix(responses), (frame - frame.mean()).T.corr())
+
+
+def test_the_stimulus_with_the_gaps_is_dropped():
+    matrix = np.ones((5, 5))
+    matrix[2, :3] = matrix[:3, 2] = np.nan
+    assert complete_stimuli(matrix).tolist() == [0, 1, 3, 4]
+
+
+@pytest.mark.parametrize("noise", [0.5, 1.5, 3.0])
+def test_the_true_model_scores_its_ceiling(noise):
+    rng = np.random.default_rng(0)
+    signal = rng.normal(size=(60, 6)) @ rng.normal(size=(6, 80)) / 6**0.5
+    repeats = signal + noise * rng.normal(size=(10, *signal.shape))
+    trials = repeats.reshape(600, 80)
+    agreement = ceiling.split_half_agreement(
+        trials, trials, np.arange(600) % 60, metric="tau-b", rng=rng, n_draws=20
+    )
+    score = ceiling.matrix_agreement(
+        similarity_matrix(signal), similarity_matrix(repeats.mean(0)), "tau-b"
+    )
+    assert score / ceiling.split_half_ceiling(agreement, "tau-b") == pytest.approx(1, abs=0.06)
+
+
+def test_unreliable_data_has_no_ceiling():
+    assert np.isnan(ceiling.split_half_ceiling(0.09, "tau-b"))

@@ -1,0 +1,53 @@
+import subprocess
+import sys
+
+import pandas as pd
+
+from tests.helpers import command, write_folder
+
+COLUMNS = {
+    "scores": "model subject area pathway layer metric score",
+    "summary": "model area pathway layer metric score low high ceiling normalized p",
+    "interactions": "a b lead_dorsal lead_ventral difference low high p",
+    "contrasts": "area model_a model_b difference low high p p_adjusted",
+}
+
+
+def test_compare_writes_its_tables_and_a_mistake_keeps_them(tmp_path):
+    write_folder(tmp_path / "data")
+    start = [
+        "compare",
+        tmp_path / "data",
+        "--out",
+        tmp_path / "out",
+        "--model",
+        "pixels",
+        "--model",
+        "untrained-2p",
+    ]
+    done = command(*start, "--layers", "stem,path*.block1", "--memory", "2GB")
+    assert done.returncode == 0, done.stderr
+    assert "report.html" in done.stdout
+    for name, columns in COLUMNS.items():
+        assert set(columns.split()) <= set(pd.read_csv(tmp_path / f"out/{name}.csv"))
+    before = (tmp_path / "out/scores.csv").read_text()
+    assert set(pd.read_csv(tmp_path / "out/scores.csv")["layer"]) == {
+        "pixels",
+        "stem",
+        "path1.block1",
+        "path2.block1",
+    }
+    failed = command(*start, "--layers", "stern")
+    assert failed.returncode == 1
+    assert failed.stderr.startswith("Error: untrained-2p has no layer 'stern'")
+    assert failed.stderr.count("\n") == 1
+    assert (tmp_path / "out/scores.csv").read_text() == before
+
+
+def test_layers():
+    assert "path2.block10" in command("layers", "untrained-2p").stdout
+
+
+def test_help_loads_no_heavy_library():
+    code = "import sys, whatwhere.cli; print({'numpy', 'torch', 'pandas'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
