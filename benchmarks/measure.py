@@ -42,13 +42,14 @@ def measure(prepare, *arguments, repeats=3):
         return pool.submit(_run, prepare, arguments, repeats).result()
 
 
-def report(title, ours, peers, target):
+def report(title, ours, peers, target=None):
     """Print one row, against the fastest of `peers`."""
     name, peer = min(peers.items(), key=lambda item: item[1].seconds)
     ratio = peer.seconds / ours.seconds
+    verdict = f", target {target}x {'met' if ratio >= target else 'MISSED'}" if target else ""
     print(
         f"{title}: {ours.seconds:.3g} s, {ours.peak_bytes / 1e9:.2f} GB | "
         f"{name}: {peer.seconds:.3g} s, {peer.peak_bytes / 1e9:.2f} GB | "
-        f"{ratio:.1f}x, target {target}x {'met' if ratio >= target else 'MISSED'}",
+        f"{ratio:.1f}x{verdict}",
         flush=True,
     )

@@ -51,3 +51,16 @@ def test_layers():
 def test_help_loads_no_heavy_library():
     code = "import sys, whatwhere.cli; print({'numpy', 'torch', 'pandas'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+def test_the_demo_leaves_a_report_a_run_and_a_template(tmp_path):
+    done = command("demo", cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    assert "whatwhere compare my-recordings" in done.stdout
+    out = tmp_path / "whatwhere-demo"
+    assert "On simulated data" in (out / "report.html").read_text()
+    summary = pd.read_csv(out / "summary.csv").set_index(["model", "area"])
+    assert set(summary["data"]) == {"simulated"}
+    assert summary.loc[("gabor", "VISam"), "score"] > summary.loc[("pixels", "VISam"), "low"]
+    assert (out / "small-cpc/model.safetensors").exists()
+    assert (out / "dataset/simulated-mouse1/trials.csv").exists()

@@ -8,6 +8,7 @@ __version__ = "0.1.0"
 # Loaded on first use, so that the command starts without PyTorch.
 _HOMES = {
     "Dataset": "datasets.dataset",
+    "Features": "models.model",
     "InputError": "errors",
     "Model": "models.model",
     "Result": "api.result",
@@ -18,37 +19,51 @@ _HOMES = {
     "load_dataset": "datasets.load",
     "load_model": "models.load",
     "load_result": "api.result",
+    "demo": "api.demo",
+    "probe": "api.probing",
+    "simulate": "api.simulation",
+    "train": "api.training",
 }
 __all__ = [
     "Dataset",
+    "Features",
     "InputError",
     "Model",
     "Result",
     "areas",
     "compare",
+    "demo",
     "extract",
     "layers",
     "load_dataset",
     "load_model",
     "load_result",
+    "probe",
+    "simulate",
     "stats",
+    "train",
+    "world",
 ]
 
 if TYPE_CHECKING:
-    from whatwhere import stats
+    from whatwhere import stats, world
+    from whatwhere.api.demo import demo
     from whatwhere.api.features import extract, layers
+    from whatwhere.api.probing import probe
     from whatwhere.api.result import Result, load_result
     from whatwhere.api.scoring import areas, compare
+    from whatwhere.api.simulation import simulate
+    from whatwhere.api.training import train
     from whatwhere.datasets.dataset import Dataset
     from whatwhere.datasets.load import load_dataset
     from whatwhere.errors import InputError
     from whatwhere.models.load import load_model
-    from whatwhere.models.model import Model
+    from whatwhere.models.model import Features, Model
 
 
 def __getattr__(name: str) -> Any:
-    if name == "stats":
-        return importlib.import_module("whatwhere.stats")
+    if name in ("stats", "world"):
+        return importlib.import_module(f"whatwhere.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'whatwhere' has no attribute '{name}'")
     return getattr(importlib.import_module(f"whatwhere.{_HOMES[name]}"), name)

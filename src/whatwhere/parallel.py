@@ -27,9 +27,13 @@ def _pool(process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(n_threads(), thread_name_prefix="whatwhere")
 
 
+def thread_imap(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+    """`function` over `items`, in order. It must not use these threads itself."""
+    return _pool(os.getpid()).map(function, items)
+
+
 def thread_map(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
-    """`function` over `items`, in order. It must not call `thread_map` itself."""
-    return list(_pool(os.getpid()).map(function, items))
+    return list(thread_imap(function, items))
 
 
 def spans(n: int, size: int) -> list[slice]:

@@ -22,3 +22,7 @@ NILI = (
     "Nili H, Wingfield C, Walther A, Su L, Marslen-Wilson W, Kriegeskorte N (2014). A toolbox for "
     "representational similarity analysis. PLoS Computational Biology 10, e1003553."
 )
+KRIZHEVSKY = (
+    "Krizhevsky A (2009). Learning multiple layers of features from tiny images. Technical report, "
+    "University of Toronto."
+)

@@ -7,3 +7,6 @@ SHARED = "shared"
 
 SPLIT_HALF = "split-half"
 BETWEEN_SUBJECTS = "between subjects"
+
+UNTRAINED = "untrained"
+"""The model name of a probe's control."""

@@ -102,9 +102,7 @@ def test_a_design_too_small_is_told_so(n, empty, reason, tmp_path):
 def test_one_more_model_pays_only_for_itself(monkeypatch):
     first = ww.compare(raw(name="a"), arrays())
     scored, score = [], RSA._score
-    monkeypatch.setattr(
-        RSA, "_score", lambda self, e: scored.append(e.model.name) or score(self, e)
-    )
+    monkeypatch.setattr(RSA, "_score", lambda self, e: scored.append(e.name) or score(self, e))
     second = ww.compare([raw(small_cnn(), name="b"), raw(name="a")], arrays())
     assert scored == ["b"]
     pd.testing.assert_frame_equal(second.summary[1:].reset_index(drop=True), first.summary)

@@ -7,19 +7,19 @@ from whatwhere.analysis.evidence import Method
 from whatwhere.analysis.record import base_record, dataset_record
 from whatwhere.analysis.tables import Tables
 from whatwhere.datasets.dataset import Dataset
-from whatwhere.features.extractor import Extractor
+from whatwhere.features.source import FeatureSource
 from whatwhere.results.findings import Findings
 from whatwhere.stats.inference import MIN_SUBJECTS
 
 
 def compare(
-    extractors: Sequence[Extractor],
+    sources: Sequence[FeatureSource],
     dataset: Dataset,
     method: Method,
     settings: dict[str, Any],
     seed: int,
 ) -> Findings:
-    evidence = {extractor.model.name: method.evidence(extractor) for extractor in extractors}
+    evidence = {source.name: method.evidence(source) for source in sources}
     tables = Tables(method, evidence, dataset.streams)
     made = tables.all()
     notes = [*dataset.notes, *method.notes, *tables.notes]
@@ -39,7 +39,7 @@ def compare(
         "dataset": dataset_record(
             dataset, responses_digest=method.data_digest, stimuli_digest=method.stimuli_digest
         ),
-        "models": {extractor.model.name: model_record(extractor) for extractor in extractors},
+        "models": {source.name: source.record() for source in sources},
     }
     arrays = method.arrays()
     for index, own in enumerate(evidence.values()):
@@ -47,14 +47,3 @@ def compare(
             kind, _, rest = name.partition("/")
             arrays[f"{kind}/model{index + 1}/{rest}"] = array
     return Findings("compare", made, record, arrays)
-
-
-def model_record(extractor: Extractor) -> dict[str, Any]:
-    preprocessing = extractor.model.preprocessing()
-    return {
-        "weights_digest": extractor.weights_digest,
-        "input": preprocessing | {"size": list(extractor.model.shape)},
-        "layers": list(extractor.layers),
-        "device": extractor.device.type,
-        "citation": extractor.model.citation,
-    }

@@ -8,8 +8,7 @@ from typing import Protocol, Self, TypeAlias
 import numpy as np
 
 from whatwhere.arrays import FloatArray, IntArray
-from whatwhere.features.extractor import Extractor
-from whatwhere.models.model import Model
+from whatwhere.features.source import FeatureSource
 from whatwhere.stats.held_out import HeldOut, LayerScores, hold_out
 from whatwhere.stats.inference import Estimate, Sampling
 from whatwhere.vocabulary import NO_PATHWAYS, SHARED
@@ -37,8 +36,8 @@ class Evidence:
     """Kept with the result, under the model's name."""
 
     @classmethod
-    def start(cls, model: Model, layers: Sequence[str], notes: list[str]) -> Self:
-        return cls(list(layers), [model.pathway(layer) for layer in layers], notes)
+    def start(cls, source: FeatureSource, layers: Sequence[str], notes: list[str]) -> Self:
+        return cls(list(layers), [source.pathway(layer) for layer in layers], notes)
 
     def selections(self) -> dict[str, IntArray]:
         names = [name for name in dict.fromkeys(self.pathways) if name not in (SHARED, NO_PATHWAYS)]
@@ -112,7 +111,7 @@ class Method(Protocol):
     data_digest: str
     stimuli_digest: str
 
-    def evidence(self, extractor: Extractor) -> Evidence: ...
+    def evidence(self, source: FeatureSource) -> Evidence: ...
 
     def arrays(self) -> dict[str, np.ndarray]:
         """Kept with the result."""

@@ -11,7 +11,7 @@ from whatwhere.arrays import FloatArray, generator
 from whatwhere.datasets.dataset import Dataset
 from whatwhere.datasets.stimuli import fingerprint
 from whatwhere.errors import InputError, require_known, some
-from whatwhere.features.extractor import Extractor
+from whatwhere.features.source import FeatureSource
 from whatwhere.progress import Progress
 from whatwhere.stats import design
 from whatwhere.stats.held_out import LayerScores
@@ -142,11 +142,8 @@ class RSA:
             )
         return arrays
 
-    def evidence(self, extractor: Extractor) -> Evidence:
-        layers = [
-            [extractor.key(n, self.stimuli_digest), extractor.model.pathway(n)]
-            for n in extractor.layers
-        ]
+    def evidence(self, source: FeatureSource) -> Evidence:
+        layers = [[source.key(n, self.stimuli_digest), source.pathway(n)] for n in source.layers]
         by_units = self._brain.sites if self._resample == "units" else []
         units = [
             digest(self._brain.mean_responses(site, n)) for site in by_units for n in site.parts
@@ -163,22 +160,22 @@ class RSA:
             self._seed,
             self.settings,
         )
-        return Evidence.from_arrays(Cache().arrays(key, lambda: self._score(extractor).to_arrays()))
+        return Evidence.from_arrays(Cache().arrays(key, lambda: self._score(source).to_arrays()))
 
-    def _grams(self, extractor: Extractor) -> tuple[dict[str, list[Gram]], list[str]]:
+    def _grams(self, source: FeatureSource) -> tuple[dict[str, list[Gram]], list[str]]:
         """Of each layer that can be scored, in each subset; and notes on the others."""
         subsets, budget, grams, unusable = (
             self._brain.subsets,
-            extractor.budget,
+            source.budget,
             {},
             defaultdict(list),
         )
         sizes = [len(subset) ** 2 for subset in subsets]
         budget.require(
-            len(extractor.layers) * (8 * sum(sizes) + _BYTES_PER_ENTRY * max(sizes) // 2),
-            f"RSA on {len(extractor.layers)} layers of {extractor.model.name}",
+            len(source.layers) * (8 * sum(sizes) + _BYTES_PER_ENTRY * max(sizes) // 2),
+            f"RSA on {len(source.layers)} layers of {source.name}",
         )
-        for name, stored in extractor.stored(self._stimuli, self.stimuli_digest):
+        for name, stored in source.stored(self._stimuli, self.stimuli_digest):
             with np.errstate(invalid="ignore", over="ignore"):
                 own = [
                     Gram.from_chunks(stored.column_chunks(rows, budget), len(rows))
@@ -194,18 +191,18 @@ class RSA:
                 grams[name] = own
         notes = [f"{some(names)} left out, for having {why}." for why, names in unusable.items()]
         if not grams:
-            raise InputError(f"No layer of {extractor.model.name} can be scored: {' '.join(notes)}")
-        return {name: grams[name] for name in extractor.layers if name in grams}, notes
+            raise InputError(f"No layer of {source.name} can be scored: {' '.join(notes)}")
+        return {name: grams[name] for name in source.layers if name in grams}, notes
 
-    def _score(self, extractor: Extractor) -> Evidence:
-        grams, notes = self._grams(extractor)
-        evidence = Evidence.start(extractor.model, list(grams), notes)
+    def _score(self, source: FeatureSource) -> Evidence:
+        grams, notes = self._grams(source)
+        evidence = Evidence.start(source, list(grams), notes)
         # Sites with the same stimuli share the ranks of the model's matrices.
         alike = defaultdict(list)
         for site in self._brain.sites:
             alike[tuple((n, part.present.tobytes()) for n, part in site.parts.items())].append(site)
         n_parts = sum(len(site.parts) for site in self._brain.sites)
-        with Progress(f"Scoring {extractor.model.name}", n_parts) as progress:
+        with Progress(f"Scoring {source.name}", n_parts) as progress:
             for sites in alike.values():
                 scores: list[list[LayerScores]] = [[] for _ in sites]
                 last = max(sites[0].parts)

@@ -3,11 +3,14 @@
 import os
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeAlias
 
 import pandas as pd
 
 from whatwhere.results.findings import Findings
 from whatwhere.storage import output
+
+Folder: TypeAlias = str | os.PathLike[str]
 
 
 @dataclass(frozen=True, repr=False)
@@ -15,7 +18,7 @@ class Result(Findings):
     """Each of `tables` is also an attribute: ``result.summary``, ``result.scores`` and so on."""
 
     @classmethod
-    def of(cls, findings: Findings, out: str | os.PathLike[str] | None = None) -> "Result":
+    def of(cls, findings: Findings, out: Folder | None = None) -> "Result":
         result = cls(**vars(findings))
         if out is not None:
             result.save(out)
@@ -41,7 +44,7 @@ class Result(Findings):
         """What was left out or left empty, and why."""
         return list(self.record["notes"])
 
-    def save(self, folder: str | os.PathLike[str]) -> Path:
+    def save(self, folder: Folder) -> Path:
         """Write the tables, figures and report.html, whose path is returned.
 
         An earlier result in `folder` is replaced as a whole, or not at all.
@@ -55,13 +58,13 @@ class Result(Findings):
         return path / REPORT
 
 
-def load_result(folder: str | os.PathLike[str]) -> Result:
+def load_result(folder: Folder) -> Result:
     """Reopen what `Result.save` or a command wrote."""
     path = Path(folder).expanduser()
     with output.read_contents(path) as record:
         return Result.read(path, record)
 
 
-def check_output(folder: str | os.PathLike[str] | None) -> None:
+def check_output(folder: Folder | None) -> None:
     if folder is not None:
         output.check_writable(Path(folder).expanduser())

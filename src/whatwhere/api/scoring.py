@@ -1,10 +1,9 @@
 """Scoring models against brains, and areas against each other."""
 
-import os
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING
 
-from whatwhere.api.result import Result, check_output
+from whatwhere.api.result import Folder, Result, check_output
 from whatwhere.datasets import arrange
 from whatwhere.datasets.dataset import Dataset
 from whatwhere.datasets.load import load_dataset
@@ -12,13 +11,11 @@ from whatwhere.errors import require_known
 from whatwhere.storage.memory import Budget
 
 if TYPE_CHECKING:
-    from whatwhere.models.load import ModelLike
-
-Folder: TypeAlias = str | os.PathLike[str]
+    from whatwhere.models.load import Scorable
 
 
 def compare(
-    models: "ModelLike | Sequence[ModelLike]",
+    models: "Scorable | Sequence[Scorable]",
     dataset: Dataset | Folder,
     *,
     method: str | None = None,
@@ -63,15 +60,20 @@ def compare(
 
     from whatwhere.analysis.compare import compare as run
     from whatwhere.analysis.rsa import RSA
-    from whatwhere.features.extractor import make_extractors
+    from whatwhere.features.source import make_sources
     from whatwhere.models.load import load_models
 
-    extractors = make_extractors(
-        load_models(models, seed=seed), layers, readout=readout, device=device, budget=budget
+    sources = make_sources(
+        load_models(models, seed=seed),
+        data.stimuli,
+        layers,
+        readout=readout,
+        device=device,
+        budget=budget,
     )
     scoring = RSA(data, metric=metric, resample=resample, seed=seed, budget=budget)
     settings = {"method": method, "readout": readout, "lag": lag, "pool": pool}
-    return Result.of(run(extractors, data, scoring, settings, seed), out)
+    return Result.of(run(sources, data, scoring, settings, seed), out)
 
 
 def areas(

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 import whatwhere as ww
-from whatwhere.cli import scoring
+from whatwhere.cli import models, scoring
 from whatwhere.errors import InputError
 
 app = typer.Typer(
@@ -15,7 +15,14 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (scoring.compare, scoring.areas, scoring.layers):
+for command in (
+    models.demo,
+    scoring.compare,
+    scoring.areas,
+    models.train,
+    models.probe,
+    scoring.layers,
+):
     app.command()(command)
 
 

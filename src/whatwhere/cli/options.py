@@ -25,6 +25,14 @@ Subjects = Annotated[
 Areas = Annotated[
     list[str] | None, Option("--areas", "--area", help="Only these; separate them with commas.")
 ]
+Layers = Annotated[
+    list[str] | None,
+    Option(
+        "--layers",
+        "--layer",
+        help="Names, patterns such as 'layer4.*', convs or all; separate them with commas.",
+    ),
+]
 Pool = Annotated[bool, Option("--pool", help="Take the units of all subjects together.")]
 
 

@@ -17,14 +17,7 @@ def compare(
     out: o.Out,
     method: Annotated[str | None, Option(help="rsa.  [default: the data set's usual one]")] = None,
     metric: Metric = None,
-    layers: Annotated[
-        list[str] | None,
-        Option(
-            "--layers",
-            "--layer",
-            help="Names, patterns such as 'layer4.*', convs or all; separate them with commas.",
-        ),
-    ] = None,
+    layers: o.Layers = None,
     readout: Annotated[
         str, Option(help="full maps or tokens, pooled, or cls for the class token.")
     ] = "full",
@@ -77,7 +70,7 @@ def areas(
     ] = None,
     memory: o.Memory = None,
 ) -> None:
-    """Compare areas with each other: ceilings, and ventral and dorsal scores."""
+    """Compare areas with each other, with V- and D-scores."""
     result = ww.areas(
         dataset,
         metric=metric or "tau-b",

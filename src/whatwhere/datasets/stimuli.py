@@ -139,9 +139,9 @@ def _source(stimulus: Stimulus) -> Source:
 
 
 def fingerprint(stimuli: Sequence[Stimulus]) -> str:
-    sources = dict.fromkeys(map(_source, stimuli))
-    known = {source: source.fingerprint() for source in sources}
-    return digest([(known[_source(s)], s.start, s.stop) for s in stimuli])
+    sources = dict.fromkeys(stimulus.source for stimulus in stimuli)
+    known = {source: source and source.fingerprint() for source in sources}
+    return digest([(known[s.source], s.start, s.stop) for s in stimuli])
 
 
 def read_frames(

@@ -1,6 +1,9 @@
 """The one reader of videos. Frames are found by decoding: headers and seeking cannot be trusted."""
 
 import contextlib
+import heapq
+import itertools
+from collections import deque
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -24,6 +27,7 @@ SUFFIXES = (
     ".wmv",
     ".ogv",
 )
+_REORDER_FRAMES = 8
 
 
 @contextlib.contextmanager
@@ -74,13 +78,31 @@ def frame_rate(path: Path) -> float:
         return float(rate)
 
 
-def to_pixels(frame: av.VideoFrame, short_side: int | None = None) -> Pixels:
-    """(height, width, 3), upright, and scaled to `short_side` if that is given."""
-    scale = short_side / min(frame.width, frame.height) if short_side else 1
-    pixels = frame.to_ndarray(
-        format="rgb24",
-        width=round(frame.width * scale),
-        height=round(frame.height * scale),
-        interpolation="AREA" if scale < 1 else "BILINEAR",
-    )
+def timed(path: Path) -> Iterator[tuple[av.VideoFrame, float]]:
+    """Every frame, with the seconds from the start at which it stops being shown.
+
+    Files with B-frames in AVI stamp their frames out of order, so stamps are sorted as they come.
+    A gap of over a second counts as a second.
+    """
+    usual, waiting, stamps = 1 / frame_rate(path), deque[av.VideoFrame](), list[float]()
+    clock, frames = 0.0, decode(path)
+    for count in itertools.count():
+        if (frame := next(frames, None)) is not None:
+            waiting.append(frame)
+            heapq.heappush(stamps, count * usual if frame.pts is None else frame.time)
+        while waiting and (frame is None or len(waiting) > _REORDER_FRAMES):
+            shown = heapq.heappop(stamps)
+            clock += min(stamps[0] - shown, 1.0) if stamps else usual
+            yield waiting.popleft(), clock
+        if frame is None:
+            return
+
+
+def to_pixels(
+    frame: av.VideoFrame, size: tuple[int, int] | None = None, *, nearest: bool = False
+) -> Pixels:
+    """(height, width, 3), upright. `size` is the (width, height) before it is turned."""
+    width, height = size or (frame.width, frame.height)
+    method = "POINT" if nearest else "AREA" if width < frame.width else "BILINEAR"
+    pixels = frame.to_ndarray(format="rgb24", width=width, height=height, interpolation=method)
     return np.ascontiguousarray(np.rot90(pixels, round(frame.rotation / 90)), np.uint8)

@@ -4,15 +4,15 @@ import contextlib
 import functools
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from whatwhere.datasets.stimuli import Stimulus, read_frames
-from whatwhere.errors import require_known
 from whatwhere.features import taps
-from whatwhere.features.selection import matches, read_out, select
+from whatwhere.features.selection import read_out, select
 from whatwhere.features.stored import StoredLayer
 from whatwhere.features.survey import Layer, Survey, survey
 from whatwhere.models.fingerprint import structure_digest, weights_digest
@@ -21,7 +21,7 @@ from whatwhere.parallel import prefetch
 from whatwhere.progress import Progress
 from whatwhere.storage.cache import Cache
 from whatwhere.storage.hashing import digest
-from whatwhere.storage.memory import Budget
+from whatwhere.storage.memory import Budget, reusing_memory
 
 _VERSION = 1
 """Raise this when a change here, or in how stimuli are read, changes the features."""
@@ -42,7 +42,7 @@ class Extractor:
         budget: Budget | None = None,
         surveyed: Survey | None = None,
     ) -> None:
-        self.model, self.readout = model, readout
+        self.model, self.name, self.readout = model, model.name, readout
         self.device, self.budget = taps.choose_device(device), budget or Budget()
         self.survey = surveyed or survey(model, self.device)
         self.layers = {
@@ -70,6 +70,18 @@ class Extractor:
             self.readout,
         )
 
+    def pathway(self, layer: str) -> str:
+        return self.model.pathway(layer)
+
+    def record(self) -> dict[str, Any]:
+        return {
+            "weights_digest": self.weights_digest,
+            "input": self.model.preprocessing() | {"size": list(self.model.shape)},
+            "layers": list(self.layers),
+            "device": self.device.type,
+            "citation": self.model.citation,
+        }
+
     def key(self, layer: str, stimuli_digest: str) -> str:
         return digest("features", self._digest, layer, self.layers[layer].behaviour, stimuli_digest)
 
@@ -91,7 +103,7 @@ class Extractor:
             passes[-1].append(name)
         for names in filter(None, passes):
             size = sum(self.n_bytes(name, len(stimuli)) for name in names)
-            cache.reserve(size, f"Storing {names[0]} of {self.model.name}")
+            cache.reserve(size, f"Storing {names[0]} of {self.name}")
             with contextlib.ExitStack() as files:
                 writers = {
                     n: files.enter_context(cache.create(self.key(n, stimuli_digest))) for n in names
@@ -113,8 +125,9 @@ class Extractor:
         """The features of a few stimuli at a time, in order, on the CPU."""
         size = self._batch_size(names)
         with (
+            reusing_memory(),
             taps.evaluating(self.model.module, self.device),
-            Progress(f"Running {self.model.name}", len(stimuli)) as progress,
+            Progress(f"Running {self.name}", len(stimuli)) as progress,
         ):
             for group in prefetch(self._groups(stimuli, size)):
                 if len(group) == 1 and len(group[0]) > 1:
@@ -165,35 +178,3 @@ class Extractor:
             self.model, pixels.to(self.device), modules, keep, contiguous=self.survey.contiguous
         )
         return features
-
-
-def make_extractors(
-    models: Sequence[Model],
-    layers: Sequence[str] | Mapping[str, Sequence[str]] | None,
-    *,
-    readout: str,
-    device: str | None,
-    budget: Budget,
-) -> list[Extractor]:
-    """One list of layers serves all models: each takes those it has, or else its default ones."""
-    surveys = [survey(model, taps.choose_device(device)) for model in models]
-    if isinstance(layers, Mapping):
-        for name in layers:
-            require_known("model", name, [model.name for model in models])
-        chosen = [layers.get(model.name) for model in models]
-    else:
-        patterns = [layers] if isinstance(layers, str) else layers or []
-        own = [
-            [p for p in patterns if matches(m, s.layers, p)]
-            for m, s in zip(models, surveys, strict=True)
-        ]
-        # A name that no model has goes to the largest, whose refusal lists the most layers.
-        largest = max(range(len(models)), key=lambda index: len(surveys[index].layers))
-        own[largest] += [p for p in patterns if not any(p in known for known in own)]
-        chosen = list(own)
-    return [
-        Extractor(
-            model, layers=wanted, readout=readout, device=device, budget=budget, surveyed=surveyed
-        )
-        for model, wanted, surveyed in zip(models, chosen, surveys, strict=True)
-    ]

@@ -5,16 +5,17 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from torch import nn
 
 from whatwhere.errors import InputError
-from whatwhere.models import baselines, outside, published
-from whatwhere.models.model import Model
+from whatwhere.models import baselines, outside, published, runs
+from whatwhere.models.model import Features, Model
 from whatwhere.models.pathways import Architecture, untrained
 
 ModelLike: TypeAlias = str | os.PathLike[str] | nn.Module | Model
+Scorable: TypeAlias = ModelLike | Features
 
 _BASELINES = {"pixels": baselines.pixels, "gabor": baselines.gabor}
 _UNTRAINED = {f"untrained-{n}p": Architecture(n) for n in (1, 2, 4)}
@@ -47,16 +48,24 @@ def load_model(model: ModelLike, *, seed: int = 0) -> Model:
     )
 
 
+def is_run(path: Path) -> bool:
+    """A run folder or one of its weight files, as opposed to a published checkpoint."""
+    return path.is_dir() or path.suffix == ".safetensors"
+
+
 def _from_path(path: Path) -> Model:
+    if is_run(path):
+        return runs.load_run(path)
     name = re.sub(r"(\.(pth|pt|tar))+$", "", path.name)
     return published.network_from(published.read_weights(path), path).as_model(name)
 
 
-def load_models(models: ModelLike | Sequence[ModelLike], *, seed: int = 0) -> list[Model]:
+def load_models(models: Scorable | Sequence[Scorable], *, seed: int = 0) -> list[Model | Features]:
     """Each under a name of its own: a second "run" becomes "run (2)"."""
-    loaded: dict[str, Model] = {}
-    for given in models if isinstance(models, list | tuple) else [models]:
-        model = load_model(given, seed=seed)  # type: ignore[arg-type]
+    loaded: dict[str, Model | Features] = {}
+    many: Sequence[Any] = models if isinstance(models, list | tuple) else [models]
+    for given in many:
+        model = given if isinstance(given, Features) else load_model(given, seed=seed)
         name, count = model.name, 1
         while name in loaded:
             name = f"{model.name} ({(count := count + 1)})"

@@ -1,9 +1,10 @@
-"""A network together with what it takes as input."""
+"""What can be scored: a network together with the input it takes, or ready features."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -35,6 +36,8 @@ class Model:
         Of each channel, on a scale of 0 to 1. With one channel, stimuli are turned grey.
     layers
         Names of submodules to read by default; `whatwhere layers` lists them.
+    untrained
+        Makes the network as its training starts, from a seed, for the control of a probe.
     """
 
     module: nn.Module = field(repr=False)
@@ -50,6 +53,7 @@ class Model:
     channels: int = 3
     layers: Sequence[str] | None = None
     citation: str = field(default="", repr=False)
+    untrained: Callable[[int], nn.Module] | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         if not isinstance(self.module, nn.Module):
@@ -120,3 +124,22 @@ class Model:
         names = getattr(self.module, "pathway_names", ())
         inside = [name for name in names if f"{layer}.".startswith(f"{name}.")]
         return inside[0] if inside else SHARED if names else NO_PATHWAYS
+
+
+@dataclass(frozen=True, eq=False)
+class Features:
+    """Features made elsewhere, to be scored like a model's.
+
+    Parameters
+    ----------
+    layers
+        Each layer's (n_stimuli, ...) array.
+    ids
+        Each row's stimulus: "dog", or "film[30:45]" for a range of frames. By default "0", "1" and
+        so on, as in a data set made from arrays.
+    """
+
+    layers: Mapping[str, ArrayLike] = field(repr=False)
+    _: KW_ONLY
+    name: str = "features"
+    ids: Sequence[str] | None = field(default=None, repr=False)

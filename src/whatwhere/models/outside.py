@@ -44,7 +44,12 @@ def from_timm(name: str) -> Model:
             f"The weights of timm:{name} could not be loaded ({first_line(error)})."
         ) from error
     citation = "Wightman R (2019). PyTorch Image Models. doi:10.5281/zenodo.4414861."
-    return replace(from_module(module), name=f"timm:{name}", citation=citation)
+    return replace(
+        from_module(module),
+        name=f"timm:{name}",
+        citation=citation,
+        untrained=lambda _seed: timm.create_model(name),
+    )
 
 
 def from_torchvision(name: str) -> Model:
@@ -74,6 +79,7 @@ def from_torchvision(name: str) -> Model:
         name=f"torchvision:{name}",
         frames=max(16, weights.meta.get("min_temporal_size", 0)) if is_video else None,
         size=(transform.crop_size[0], transform.crop_size[-1]),
+        untrained=lambda _seed: models.get_model(architecture),
         mean=transform.mean,
         std=transform.std,
         citation="TorchVision maintainers and contributors (2016). TorchVision. "

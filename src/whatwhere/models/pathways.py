@@ -1,5 +1,6 @@
 """The 3D ResNet with parallel pathways of Bakhtiari et al. (2021)."""
 
+import functools
 from dataclasses import dataclass
 
 import torch
@@ -9,6 +10,7 @@ from torch.nn import functional
 from whatwhere import references
 from whatwhere.errors import InputError
 from whatwhere.models.model import Model
+from whatwhere.models.norm import BatchNorm, conv_norm
 
 BLOCK_FRAMES = 5
 BRANCH_DROP = 0.2
@@ -41,23 +43,30 @@ class TurnedConv(nn.Conv3d):
     def __init__(self, width: int) -> None:
         super().__init__(3, width // 4, (5, 7, 7), stride=(1, 2, 2), padding=(2, 3, 3), bias=False)
 
-    def bank(self) -> Tensor:
-        return torch.cat([self.weight.rot90(turns, (3, 4)) for turns in range(4)])
-
     def forward(self, clips: Tensor) -> Tensor:
-        return self._conv_forward(clips, self.bank(), None)
+        """As a 2D convolution, with each frame's neighbours in time stacked as its channels."""
+        (n, _, n_frames, *_), n_taps = clips.shape, self.kernel_size[0]
+        bank = torch.cat([self.weight.rot90(turns, (3, 4)) for turns in range(4)])
+        padded = functional.pad(clips.movedim(1, -1), (0, 0, 0, 0, 0, 0, n_taps // 2, n_taps // 2))
+        # A sixteenth, empty channel suits vector units and tensor cores.
+        taps = [padded[:, tap : tap + n_frames] for tap in range(n_taps)]
+        stacked = torch.cat([*taps, torch.zeros_like(taps[0][..., :1])], dim=-1).flatten(0, 1)
+        filters = functional.pad(bank.transpose(1, 2).flatten(1, 2), (0, 0, 0, 0, 0, 1))
+        maps = functional.conv2d(stacked.movedim(-1, 1), filters, None, 2, 3)
+        return maps.unflatten(0, (n, n_frames)).transpose(1, 2)
 
 
 class Stem(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
         self.conv = TurnedConv(width)
-        self.norm = nn.BatchNorm3d(width)
+        self.norm = BatchNorm(width)
 
     def forward(self, clips: Tensor) -> Tensor:
-        pooled = functional.max_pool3d(self.norm(self.conv(clips)), (1, 3, 3), (1, 2, 2), (0, 1, 1))
+        frames = self.norm(self.conv(clips)).transpose(1, 2)
+        pooled = functional.max_pool2d(frames.flatten(0, 1), 3, 2, 1).unflatten(0, frames.shape[:2])
         # The leaky ReLU keeps order, so it can follow the pool, on a quarter of the values.
-        return functional.leaky_relu(pooled, 0.1)
+        return functional.leaky_relu(pooled.transpose(1, 2), 0.1)
 
 
 class Block(nn.Module):
@@ -65,27 +74,28 @@ class Block(nn.Module):
         super().__init__()
         inner, n_out = width // 8, width // 2
         self.conv1 = nn.Conv3d(n_in, inner, (n_taps, 1, 1), padding=(n_taps // 2, 0, 0), bias=False)
-        self.norm1 = nn.BatchNorm3d(inner)
+        self.norm1 = BatchNorm(inner)
         self.conv2 = nn.Conv3d(inner, inner, (1, 3, 3), padding=(0, 1, 1), bias=False)
-        self.norm2 = nn.BatchNorm3d(inner)
+        self.norm2 = BatchNorm(inner)
         self.conv3 = nn.Conv3d(inner, n_out, 1, bias=False)
-        self.norm3 = nn.BatchNorm3d(n_out)
+        self.norm3 = BatchNorm(n_out)
         self.skip = nn.Conv3d(n_in, n_out, 1, bias=False) if n_in != n_out else None
-        self.skip_norm = nn.BatchNorm3d(n_out) if n_in != n_out else None
+        self.skip_norm = BatchNorm(n_out) if n_in != n_out else None
+        self.drop = nn.Dropout(BRANCH_DROP)
         for module in self.children():
             if isinstance(module, nn.Conv3d):
                 # The statistics of the published weights, from which the paper starts.
                 nn.init.normal_(module.weight, -0.009, 0.152)
 
     def forward(self, x: Tensor) -> Tensor:
-        branch = self.norm1(self.conv1(x)).relu()
-        branch = self.norm2(self.conv2(branch)).relu()
-        branch = self.norm3(self.conv3(branch))
-        if self.training:
-            branch = branch * functional.dropout(x.new_ones(len(x), 1, 1, 1, 1), BRANCH_DROP)
+        branch = conv_norm(self.conv1, self.norm1, x).relu_()
+        branch = conv_norm(self.conv2, self.norm2, branch).relu_()
+        branch = conv_norm(self.conv3, self.norm3, branch)
         if self.skip is not None and self.skip_norm is not None:
-            x = self.skip_norm(self.skip(x))
-        return (x + branch).relu_()
+            x = conv_norm(self.skip, self.skip_norm, x)
+        if self.training and self.drop.p:
+            return torch.addcmul(x, branch, self.drop(x.new_ones(len(x), 1, 1, 1, 1))).relu_()
+        return branch.add_(x).relu_()
 
 
 class PathwayNetwork(nn.Module):
@@ -103,11 +113,21 @@ class PathwayNetwork(nn.Module):
                 block = Block(width // 2 if b else width, width, n_taps=3 if b % 2 else 1)
                 pathway.add_module(f"block{b + 1}", block)
             self.add_module(name, pathway)
+        self.drop = nn.Dropout3d(CHANNEL_DROP)
 
     def forward(self, clips: Tensor) -> Tensor:
-        shared = self.stem(clips.contiguous(memory_format=torch.channels_last_3d))
+        shared = self.stem(clips)
         merged = torch.cat([self.get_submodule(name)(shared) for name in self.pathway_names], dim=1)
-        return functional.dropout3d(merged, CHANNEL_DROP, self.training)
+        return self.drop(merged) if self.training else merged
+
+    def averaged(self, clips: Tensor) -> Tensor:
+        """The output averaged over time, (n, width / 2, H / 4, W / 4), without making it whole."""
+        shared = self.stem(clips)
+        ends = [
+            self.get_submodule(name)(shared).movedim(1, -1).mean(dim=1)
+            for name in self.pathway_names
+        ]
+        return self.drop(torch.cat(ends, dim=-1).movedim(-1, 1)[:, :, None])[:, :, 0]
 
     def as_model(self, name: str) -> Model:
         blocks = [layer for layer, module in self.named_modules() if isinstance(module, Block)]
@@ -119,6 +139,7 @@ class PathwayNetwork(nn.Module):
             size=size,
             layers=["stem", *blocks],
             citation=references.BAKHTIARI,
+            untrained=functools.partial(untrained, self.architecture),
         )
 
 

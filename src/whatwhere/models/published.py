@@ -11,6 +11,7 @@ from torch import Tensor
 
 from whatwhere.errors import InputError
 from whatwhere.models.pathways import Architecture, PathwayNetwork, untrained
+from whatwhere.models.runs import backbone_weights
 from whatwhere.storage.cache import cache_folder
 
 _ADDRESS = (
@@ -84,7 +85,7 @@ def read_weights(path: Path) -> dict[str, Tensor]:
 
 
 def network_from(weights: dict[str, Tensor], path: Path) -> PathwayNetwork:
-    own = {n.removeprefix("backbone."): t for n, t in weights.items() if n.startswith("backbone.")}
+    own = backbone_weights(weights)
     pathways = len({name.split(".")[0] for name in own if name.startswith("path")})
     network = untrained(Architecture(pathways if pathways in (1, 2, 4) else 2), seed=0)
     try:

@@ -122,7 +122,8 @@ def methods(findings: Findings) -> Methods:
 
 
 def _model(name: str, model: Mapping[str, Any]) -> str:
-    given = model["input"]
+    if not (given := model["input"]):
+        return f"{name} ({counted(len(model['layers']), 'layer')} of given features)"
     frames = f"{given['frames']} frames of " if given["frames"] else ""
     fit = {"stretch": "", "pad": ", padded", "crop": ", cropped"}[given["fit"]]
     return (

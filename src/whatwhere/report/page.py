@@ -9,21 +9,17 @@ import matplotlib.style
 import pandas as pd
 from matplotlib.figure import Figure
 
-from whatwhere.report import areas, compare, style
+from whatwhere.report import areas, compare, probe, style
 from whatwhere.results.findings import Findings
 
 REPORT = "report.html"
 FIGURES = "figures"
-_KINDS = {"compare": compare, "areas": areas}
+_KINDS = {"compare": compare, "areas": areas, "probe": probe}
 _OPEN_ROWS = 24
 
 
-def _is_simulated(findings: Findings) -> bool:
-    return bool(findings.record["dataset"]["simulated"])
-
-
 def finding(findings: Findings) -> str:
-    return "On simulated data: " * _is_simulated(findings) + _KINDS[findings.kind].finding(findings)
+    return "On simulated data: " * findings.simulated + _KINDS[findings.kind].finding(findings)
 
 
 def write_report(findings: Findings, folder: Path) -> None:
@@ -35,7 +31,7 @@ def write_report(findings: Findings, folder: Path) -> None:
                 _table(section.table) if section.table is not None and len(section.table) else None
             )
             image = (
-                _save(section.figure, folder / FIGURES, _is_simulated(findings))
+                _save(section.figure, folder / FIGURES, findings.simulated)
                 if section.figure
                 else None
             )

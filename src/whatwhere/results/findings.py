@@ -26,6 +26,11 @@ class Findings:
     """Versions, seed, settings, digests of weights and data, and notes."""
     arrays: Mapping[str, np.ndarray] = field(default_factory=dict)
 
+    @property
+    def simulated(self) -> bool:
+        """Whether the brain data are. Then every saved table and figure says so."""
+        return bool(self.record["dataset"]["simulated"])
+
     def stored_record(self) -> dict[str, Any]:
         columns = {
             name: {
@@ -38,7 +43,8 @@ class Findings:
 
     def write(self, folder: Path) -> None:
         for name, table in self.tables.items():
-            write_csv(table, folder / f"{name}.csv")
+            labelled = table.assign(data="simulated") if self.simulated else table
+            write_csv(labelled, folder / f"{name}.csv")
         if self.arrays:
             np.savez(folder / _ARRAYS, **self.arrays)  # type: ignore[arg-type]
 

@@ -55,10 +55,9 @@ class EntryWriter:
         self._file, self._checksum = file, xxhash.xxh3_128()
 
     def write(self, data: np.ndarray | bytes) -> None:
-        if isinstance(data, np.ndarray):
-            data = np.ascontiguousarray(data).reshape(-1).view(np.uint8).data  # type: ignore[assignment]
-        self._checksum.update(data)  # type: ignore[arg-type]
-        self._file.write(data)
+        raw = data if isinstance(data, bytes) else data.ravel().view(np.uint8).data
+        self._checksum.update(raw)
+        self._file.write(raw)
 
     def finish(self) -> int:
         n_bytes, text = self._file.tell(), json.dumps(self.description).encode()

@@ -1,7 +1,11 @@
 """The memory budget, and sizes as people write them."""
 
+import contextlib
+import ctypes
+import platform
 import re
 import shutil
+from collections.abc import Iterator
 from pathlib import Path
 
 import psutil
@@ -31,10 +35,10 @@ def format_size(n_bytes: float) -> str:
 class Budget:
     """A limit on this process's resident memory. By default, half of what is free."""
 
-    def __init__(self, memory: str | float | None = None) -> None:
+    def __init__(self, memory: str | float | None = None, *, default_share: float = 0.5) -> None:
         self._process = psutil.Process()
         if memory is None:
-            self.total = self._used() + psutil.virtual_memory().available // 2
+            self.total = self._used() + int(default_share * psutil.virtual_memory().available)
         else:
             self.total = parse_size(memory)
 
@@ -64,3 +68,29 @@ def require_disk(folder: Path, n_bytes: float, purpose: str) -> None:
             f"{purpose} needs {format_size(n_bytes)} of disk in {folder}, which has "
             f"{format_size(free)} free; set WHATWHERE_CACHE to a larger disk."
         )
+
+
+@contextlib.contextmanager
+def reusing_memory() -> Iterator[None]:
+    """Have glibc keep freed blocks for the next batch.
+
+    Left alone it hands large ones back to the system, and faulting them in again takes a third of
+    a training step on a CPU.
+    """
+    if platform.libc_ver()[0] != "glibc":
+        yield
+        return
+    libc, (trim_threshold, mmap_threshold, mmap_max) = ctypes.CDLL(None), (-1, -3, -4)
+    libc.mallopt(mmap_max, 0)
+    libc.mallopt(trim_threshold, -1)
+    try:
+        yield
+    finally:
+        # The values that glibc settles on by itself, which it stops doing once any is set.
+        for setting, value in (
+            (mmap_max, 65536),
+            (mmap_threshold, 1 << 25),
+            (trim_threshold, 1 << 26),
+        ):
+            libc.mallopt(setting, value)
+        libc.malloc_trim(0)

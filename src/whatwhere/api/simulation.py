@@ -1,0 +1,45 @@
+"""Simulated data sets, whose right answers are known."""
+
+from dataclasses import dataclass, replace
+
+from whatwhere.datasets.dataset import Dataset
+from whatwhere.models.model import Features
+from whatwhere.world import cortex
+
+
+@dataclass(frozen=True)
+class Simulated:
+    dataset: Dataset
+    causes: dict[str, Features]
+    """The true model of the "ventral" and of the "dorsal" areas."""
+    ceiling: float
+    """The share of a unit's variance, after averaging the repeats, that is signal."""
+
+
+def simulate(
+    species: str = "mouse", *, seed: int = 0, size: int = 64, **changes: float
+) -> Simulated:
+    """A simulated cortex that follows the generated world's own causes.
+
+    Ventral areas follow shape, texture and colour. Dorsal areas follow the object's motion in clips
+    ("mouse"), or the 3D layout of stills ("human"). `changes` may set n_stimuli, n_subjects,
+    n_repeats, n_units (in each area) and noise (of one trial, where the signal is 1).
+    """
+    made = cortex.simulate(species, seed=seed, size=size, **changes)
+    dataset = Dataset.from_arrays(
+        made.stimuli,
+        made.responses,
+        areas=made.areas,
+        streams=made.streams,
+        name=f"simulated-{species}",
+        simulated=True,
+    )
+    ids = [f"scene{index:03}" for index in range(len(made.stimuli))]
+    named = [
+        replace(stimulus, name=name) for stimulus, name in zip(dataset.stimuli, ids, strict=True)
+    ]
+    causes = {
+        stream: Features({"causes": values}, name=f"{stream} causes", ids=ids)
+        for stream, values in made.causes.items()
+    }
+    return Simulated(replace(dataset, stimuli=named), causes, made.ceiling)

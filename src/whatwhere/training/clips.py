@@ -1,0 +1,132 @@
+"""Batches of clips, from a folder of videos or from the generated world."""
+
+from dataclasses import fields
+from pathlib import Path
+
+import numpy as np
+import torch
+from pydantic import PositiveFloat, PositiveInt
+from torch import Tensor
+
+from whatwhere.datasets.video_cache import Decoding
+from whatwhere.datasets.video_folder import VideoFolder
+from whatwhere.models import pathways
+from whatwhere.training.objective import WORLD, Batch, Objective, Settings
+from whatwhere.world.render import render
+from whatwhere.world.scenes import sample_scenes
+
+_CROP_SHARE = 224 / 240
+
+
+class ClipSettings(Settings, frozen=True):
+    pathways: PositiveInt = 2
+    depth: PositiveInt = 10
+    width: PositiveInt = 256
+    size: PositiveInt = 64
+    frame_interval: PositiveFloat = 0.12
+    """Seconds: every third frame at 25 a second."""
+    crop: bool = True
+    flip: bool = True
+    short_clips: bool = True
+    """Use videos that are too short for a sample, by taking their frames closer together."""
+    nearest: bool = False
+    """Shrink frames by nearest neighbour, not by averaging."""
+
+
+class FolderClips:
+    def __init__(self, root: Path, settings: ClipSettings, n_frames: int, labelled: bool) -> None:
+        side = round(settings.size / _CROP_SHARE) if settings.crop else settings.size
+        decoding = Decoding(
+            side, not settings.crop, settings.nearest, settings.frame_interval, n_frames
+        )
+        self.folder = VideoFolder(
+            root, decoding, short_clips=settings.short_clips, labelled=labelled
+        )
+        self.digest, self.notes, self.classes = (
+            self.folder.digest,
+            self.folder.notes,
+            self.folder.classes,
+        )
+        self._settings, self._n_frames = settings, n_frames
+
+    def batch(self, rng: np.random.Generator, size: int, share: slice, *, held_out: bool) -> Batch:
+        stretches, side = (
+            self.folder.validation if held_out else self.folder.training,
+            self._settings.size,
+        )
+        # Without replacement while there are enough: a clip's twin would be a false negative.
+        chosen = np.resize(
+            rng.choice(len(stretches), min(size, len(stretches)), replace=False), size
+        )[share]
+        draws = rng.random((size, 4))[share]
+        if held_out:
+            draws[:, 1:] = 0.5
+        clips = torch.empty(len(chosen), self._n_frames, side, side, 3, dtype=torch.uint8)
+        for clip, index, (when, down, across, mirror) in zip(
+            clips.numpy(), chosen, draws, strict=True
+        ):
+            stretch = stretches[index]
+            frames = self.folder.packed.frames(stretch.video)
+            start = stretch.start + int(when * (stretch.stop - stretch.start - self._n_frames + 1))
+            top, left = (
+                int(down * (frames.shape[1] - side + 1)),
+                int(across * (frames.shape[2] - side + 1)),
+            )
+            clip[:] = frames[start : start + self._n_frames, top : top + side, left : left + side]
+            if self._settings.flip and mirror < 0.5:
+                # As whole pixels, which is several times quicker than byte by byte.
+                pixels = clip.view("V3")
+                pixels[:] = pixels[:, :, ::-1]
+        return {
+            "clips": clips,
+            "labels": torch.tensor([stretches[index].label for index in chosen]),
+        }
+
+
+class WorldClips:
+    """New scenes for every batch. A clip's class is the direction in which its object sets off."""
+
+    digest, notes = WORLD, ()
+    classes = ("right", "down right", "down", "down left", "left", "up left", "up", "up right")
+
+    def __init__(self, settings: ClipSettings, n_frames: int) -> None:
+        self._size, self._n_frames = settings.size, n_frames
+
+    def batch(self, rng: np.random.Generator, size: int, share: slice, *, held_out: bool) -> Batch:
+        scenes = sample_scenes(size, int(rng.integers(2**62)))[share]
+        clips = render(scenes, self._n_frames, self._size).colour
+        return {"clips": torch.from_numpy(clips), "labels": torch.from_numpy(scenes.direction)}
+
+
+class ClipObjective(Objective):
+    """Any method that trains the pathway network on blocks of five frames."""
+
+    network = "pathways"
+    n_blocks, labelled = 1, False
+    data: FolderClips | WorldClips
+
+    def __init__(self, settings: ClipSettings, data: str, seed: int) -> None:
+        super().__init__(settings, data, seed)
+        architecture = pathways.Architecture(
+            **{f.name: getattr(settings, f.name) for f in fields(pathways.Architecture)}
+        )
+        self.backbone, self.n_channels = pathways.untrained(architecture, seed), settings.width // 2
+        self._as_input = self.backbone.as_model("").as_input
+        n_frames = self.n_blocks * pathways.BLOCK_FRAMES
+        self.data = (
+            WorldClips(settings, n_frames)
+            if data == WORLD
+            else FolderClips(Path(data).expanduser(), settings, n_frames, self.labelled)
+        )
+
+    def encode(self, clips: Tensor) -> Tensor:
+        """uint8 (n, n_frames, size, size, 3) to (n, n_blocks, n_channels, size / 4, size / 4)."""
+        blocks = clips.unflatten(1, (-1, pathways.BLOCK_FRAMES))
+        return self.backbone.averaged(self._as_input(blocks.flatten(0, 1))).unflatten(
+            0, blocks.shape[:2]
+        )
+
+    def bytes_per_sample(self) -> int:
+        own = self.settings
+        values = own.width * (16 / own.pathways + own.depth + 1) * (own.size // 4) ** 2
+        return int(4 * pathways.BLOCK_FRAMES * self.n_blocks * values)

@@ -1,0 +1,87 @@
+"""What the loop needs of a training method, and the settings that all methods have."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, Protocol, TypeAlias
+
+import numpy as np
+import pydantic
+import torch
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from torch import Tensor, nn
+
+from whatwhere.errors import InputError, require_known
+
+WORLD = "world"
+Batch: TypeAlias = Mapping[str, Tensor]
+
+
+class Settings(pydantic.BaseModel, extra="forbid", frozen=True, allow_inf_nan=False):
+    steps: NonNegativeInt
+    batch_size: PositiveInt
+    """Over all processes together."""
+    learning_rate: PositiveFloat
+    weight_decay: NonNegativeFloat = 1e-5
+    validate_every: PositiveInt
+    validation_batches: PositiveInt = 8
+    snapshot_every: PositiveInt
+
+
+class Data(Protocol):
+    digest: str
+
+    @property
+    def notes(self) -> Sequence[str]:
+        """Shown at the start. The last, which counts what was used, is shown again at the end."""
+
+    def batch(self, rng: np.random.Generator, size: int, share: slice, *, held_out: bool) -> Batch:
+        """The `share` of a batch of `size`. The whole batch must depend on `rng` alone."""
+
+
+class Objective(nn.Module):
+    """A network, its loss, and its data. The part that is scored afterwards is `backbone`."""
+
+    settings_class: ClassVar[type[Settings]]
+    presets: ClassVar[dict[str, dict[str, Any]]]
+    recipes: ClassVar[dict[str, dict[str, Any]]] = {"default": {}, "paper": {}}
+    network: ClassVar[str]
+    """The kind of backbone, as `models.runs` knows it."""
+
+    settings: Any
+    data: Data
+    backbone: Any
+
+    def __init__(self, settings: Any, data: str, seed: int) -> None:
+        super().__init__()
+        self.settings = settings
+
+    @classmethod
+    def resolve(cls, preset: str, recipe: str, changes: Mapping[str, Any]) -> Settings:
+        require_known("preset", preset, cls.presets)
+        require_known("recipe", recipe, cls.recipes)
+        for name in changes:
+            require_known("setting", name, cls.settings_class.model_fields)
+        try:
+            return cls.settings_class(**(cls.presets[preset] | cls.recipes[recipe] | dict(changes)))
+        except pydantic.ValidationError as error:
+            fault = error.errors()[0]
+            raise InputError(
+                f"The setting {fault['loc'][0]} cannot be {fault['input']!r}: "
+                f"{fault['msg'].lower()}."
+            ) from None
+
+    def forward(self, batch: Batch) -> dict[str, Tensor]:
+        """The "loss" and any other measures, each a mean over this process's share."""
+        raise NotImplementedError
+
+    def bytes_per_sample(self) -> int:
+        """Roughly what a step holds for each sample."""
+        raise NotImplementedError
+
+    def make_optimizer(self) -> torch.optim.Optimizer:
+        trained = [parameter for parameter in self.parameters() if parameter.requires_grad]
+        return torch.optim.Adam(
+            trained,
+            self.settings.learning_rate,
+            weight_decay=self.settings.weight_decay,
+            fused=True,
+        )

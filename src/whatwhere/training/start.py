@@ -1,0 +1,128 @@
+"""Setting up a run: its objective, its starting weights and its folder."""
+
+import contextlib
+import importlib.metadata
+from collections.abc import Mapping
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import filelock
+import torch
+
+from whatwhere.arrays import generator
+from whatwhere.errors import InputError, require_known
+from whatwhere.models import published, runs
+from whatwhere.models.fingerprint import weights_digest
+from whatwhere.models.load import is_run
+from whatwhere.models.processes import n_processes, process_index
+from whatwhere.progress import say
+from whatwhere.storage.memory import Budget
+from whatwhere.training.action import Action
+from whatwhere.training.cpc import CPC
+from whatwhere.training.launch import joined
+from whatwhere.training.loop import Loop
+from whatwhere.training.objective import Objective, Settings
+from whatwhere.training.run_folder import RunFolder
+
+OBJECTIVES: dict[str, type[Objective]] = {"cpc": CPC, "action": Action}
+
+
+def make_objective(name: str, settings: Settings, data: str, seed: int) -> Objective:
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(int(generator(seed, "head").integers(2**62)))
+        return OBJECTIVES[name](settings, data, seed)
+
+
+def read_start(init: str) -> tuple[dict[str, torch.Tensor], dict[str, Any]]:
+    """The weights of a run or a published checkpoint, and the settings that they fix."""
+    path = published.fetch(init) if init in published.FILES else Path(init).expanduser()
+    if not path.exists():
+        raise InputError(f"The starting weights {path} do not exist.")
+    if is_run(path):
+        weights, description = runs.load_tensors(runs.weights_file(path))
+        return weights, description["architecture"]
+    weights = published.read_weights(path)
+    return weights, asdict(published.network_from(weights, path).architecture)
+
+
+def start_from(objective: Objective, weights: Mapping[str, torch.Tensor]) -> None:
+    """Take the backbone, and any head of the same name and shape."""
+    own = objective.state_dict()
+    fitting = {name: t for name, t in weights.items() if name in own and own[name].shape == t.shape}
+    objective.load_state_dict(fitting, strict=False)
+
+
+def train(
+    name: str,
+    data: str,
+    out: Path | None,
+    *,
+    preset: str,
+    recipe: str,
+    changes: Mapping[str, Any],
+    init: str | None,
+    seed: int,
+    device: str | None,
+    memory: str | int | None,
+) -> None:
+    """Without `out`, only prepare the data."""
+    require_known("objective", name, OBJECTIVES)
+    weights, fixed = read_start(init) if init else ({}, {})
+    if clash := [
+        f"{key} {value}"
+        for key, value in fixed.items()
+        if str(changes.get(key, value)) != str(value)
+    ]:
+        raise InputError(
+            f"{init} has {', '.join(clash)}, which a run that starts from it must keep."
+        )
+    settings = OBJECTIVES[name].resolve(preset, recipe, fixed | dict(changes))
+    config = {
+        "objective": name,
+        "preset": preset,
+        "recipe": recipe,
+        "seed": seed,
+        "settings": settings.model_dump(),
+        "data": data,
+    }
+    if out:
+        # Before the data are prepared, which can take long.
+        RunFolder(out, config).check()
+    objective = make_objective(name, settings, data, seed)
+    with joined(device) as chosen, contextlib.ExitStack() as held:
+        if process_index() == 0 and objective.data.notes:
+            say("\n".join(objective.data.notes))
+        if out is None:
+            return
+        if settings.batch_size % n_processes():
+            raise InputError(
+                f"A batch of {settings.batch_size} cannot be shared equally among "
+                f"{n_processes()} processes."
+            )
+        if chosen.type == "cpu":
+            share = settings.batch_size // n_processes()
+            Budget(memory, default_share=0.9).require(
+                share * objective.bytes_per_sample(), f"A batch of {share}"
+            )
+        start_from(objective, weights)
+        config |= {
+            "data_digest": objective.data.digest,
+            "classes": list(getattr(objective.data, "classes", ())),
+            "init": init,
+            "init_digest": weights_digest(objective.backbone) if init else "",
+            "versions": {
+                library: importlib.metadata.version(library) for library in ("whatwhere", "torch")
+            },
+        }
+        if process_index() == 0:
+            out.mkdir(parents=True, exist_ok=True)
+            try:
+                held.enter_context(filelock.FileLock(out / ".lock", timeout=0))
+            except filelock.Timeout:
+                raise InputError(f"Another command is training in {out}.") from None
+        run = RunFolder(out, config)
+        run.check()
+        Loop(objective, run, chosen, seed).run()
+        if process_index() == 0 and objective.data.notes:
+            say(objective.data.notes[-1])
