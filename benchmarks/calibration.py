@@ -4,7 +4,7 @@ Run ``python -m benchmarks.calibration``. The tests run a small cut of the same 
 """
 
 import argparse
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 
 import numpy as np
 from scipy.linalg import helmert
@@ -117,12 +117,18 @@ def simulate(setting, n_runs, seed=0):
     """For each test: the share of runs with p <= 0.05, and of intervals that cover the mean."""
     with threadpool_limits(1, "blas"):
         runs = [one_run(setting, [seed, run]) for run in range(n_runs)]
-    table = {}
-    for test in runs[0]:
-        value, low, high, p = np.array([list(vars(run[test]).values()) for run in runs]).T
-        truth, given = np.nanmean(value), ~np.isnan(low)
-        table[test] = np.mean(p <= 0.05), np.mean(((low <= truth) & (truth <= high))[given])
-    return table
+    return {test: rates(*np.array([astuple(run[test]) for run in runs]).T) for test in runs[0]}
+
+
+def rates(value, low, high, p):
+    truth, given = np.nanmean(value), ~np.isnan(low)
+    return np.mean(p <= 0.05), np.mean(((low <= truth) & (truth <= high))[given])
+
+
+def show(title, table):
+    print(title)
+    for test, (found, covered) in table.items():
+        print(f"  {test:30} p <= 0.05: {found:6.1%}   covered: {covered:6.1%}", flush=True)
 
 
 RUNS = {
@@ -146,9 +152,7 @@ def main():
     parser.add_argument("parts", nargs="*", default=list(RUNS), help=", ".join(RUNS))
     for part in parser.parse_args().parts:
         for setting, n_runs in RUNS[part].items():
-            print(f"{setting}, {n_runs} runs")
-            for test, (found, covered) in simulate(setting, n_runs, seed=1).items():
-                print(f"  {test:30} p <= 0.05: {found:6.1%}   covered: {covered:6.1%}", flush=True)
+            show(f"{setting}, {n_runs} runs", simulate(setting, n_runs, seed=1))
 
 
 if __name__ == "__main__":

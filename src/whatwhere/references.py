@@ -26,3 +26,15 @@ KRIZHEVSKY = (
     "Krizhevsky A (2009). Learning multiple layers of features from tiny images. Technical report, "
     "University of Toronto."
 )
+ALLEN_NSD = (
+    "Allen EJ, St-Yves G, Wu Y, et al. (2022). A massive 7T fMRI dataset to bridge cognitive "
+    "neuroscience and artificial intelligence. Nature Neuroscience 25, 116-126."
+)
+GIFFORD = (
+    "Gifford AT, Lahner B, Saba-Sadiya S, et al. (2023). The Algonauts Project 2023 Challenge: How "
+    "the Human Brain Makes Sense of Natural Scenes. arXiv:2301.03198."
+)
+NASELARIS = (
+    "Naselaris T, Kay KN, Nishimoto S, Gallant JL (2011). Encoding and decoding in fMRI. "
+    "NeuroImage 56, 400-410."
+)

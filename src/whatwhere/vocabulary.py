@@ -7,6 +7,7 @@ SHARED = "shared"
 
 SPLIT_HALF = "split-half"
 BETWEEN_SUBJECTS = "between subjects"
+FROM_REPEATS = "explainable variance"
 
 UNTRAINED = "untrained"
 """The model name of a probe's control."""

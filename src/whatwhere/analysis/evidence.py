@@ -34,6 +34,8 @@ class Evidence:
     """For `WHOLE`, and for each pathway if there are several."""
     arrays: dict[str, np.ndarray] = field(default_factory=dict)
     """Kept with the result, under the model's name."""
+    units: dict[Place, dict[str, np.ndarray]] = field(default_factory=dict)
+    """For encoding: columns of the table of units, under the chosen layer."""
 
     @classmethod
     def start(cls, source: FeatureSource, layers: Sequence[str], notes: list[str]) -> Self:

@@ -24,6 +24,7 @@ class Tables:
         self.notes: list[str] = []
 
     def all(self) -> dict[str, pd.DataFrame]:
+        units = {"units": self._units()} if any(e.units for e in self._models.values()) else {}
         return {
             "summary": self._summary(),
             "scores": self._scores(),
@@ -31,7 +32,20 @@ class Tables:
             "interactions": self._interactions(),
             "pathways": self._pathways(),
             "subjects": self._subjects(),
-        }
+        } | units
+
+    def _units(self) -> pd.DataFrame:
+        parts = []
+        for model, evidence in self._models.items():
+            for area, facts in self._method.areas.items():
+                for subject in facts.subjects:
+                    layer = evidence.layers[
+                        int(evidence.held_out[subject, area][WHOLE].chosen.argmax())
+                    ]
+                    names = {"model": model, "subject": subject, "area": area, "layer": layer}
+                    parts.append(pd.DataFrame(names | evidence.units[subject, area]))
+        columns = ["model", "subject", "area", "unit", "layer", "r", "r2", "ceiling", "penalty"]
+        return pd.concat(parts, ignore_index=True)[columns]
 
     def _estimates(self, model: str, area: str, selection: str = WHOLE) -> dict[str, Estimate]:
         """For the subjects with enough stimuli for a held-out score; for all if none has."""

@@ -9,6 +9,7 @@ import pandas as pd
 from whatwhere.arrays import FloatArray
 from whatwhere.datasets.dataset import Dataset
 from whatwhere.datasets.stimuli import as_stimuli, fingerprint
+from whatwhere.devices import choose_device
 from whatwhere.features import taps
 from whatwhere.features.extractor import Extractor
 from whatwhere.features.selection import matches
@@ -56,7 +57,7 @@ def layers(model: ModelLike, *, device: str | None = None) -> pd.DataFrame:
     """Every layer that can be read: its kind, shape, size and pathway, and if it is a default."""
     loaded = load_model(model)
     found, modules = (
-        survey(loaded, taps.choose_device(device)).layers,
+        survey(loaded, choose_device(device)).layers,
         taps.submodules(loaded.module),
     )
     default = matches(loaded, found, "default")

@@ -7,7 +7,7 @@ from whatwhere.api.result import Folder, Result, check_output
 from whatwhere.datasets import arrange
 from whatwhere.datasets.dataset import Dataset
 from whatwhere.datasets.load import load_dataset
-from whatwhere.errors import require_known
+from whatwhere.errors import InputError, require_known
 from whatwhere.storage.memory import Budget
 
 if TYPE_CHECKING:
@@ -24,6 +24,7 @@ def compare(
     readout: str = "full",
     subjects: Sequence[str] | None = None,
     areas: Sequence[str] | None = None,
+    space: str | None = None,
     lag: float | str = 0.0,
     pool: bool = False,
     resample: str = "stimuli",
@@ -37,7 +38,7 @@ def compare(
     Parameters
     ----------
     method
-        "rsa"; by default the data set's usual one.
+        "rsa" or "encoding". By default encoding for NSD and Algonauts, and otherwise RSA.
     metric
         For RSA: "tau-b" (the default), "tau-a" or "spearman".
     layers
@@ -45,6 +46,8 @@ def compare(
         A model that has none of the named layers keeps its default ones.
     readout
         "full" maps or tokens, "pooled" over them, or "cls" for the class token.
+    space
+        For NSD: "func1pt8mm" or "fsaverage".
     lag
         The responses' delay behind a movie: seconds, or text such as "6frames".
     pool
@@ -55,10 +58,16 @@ def compare(
         A folder to save the result in.
     """
     check_output(out)
-    budget, data = Budget(memory), _arranged(dataset, subjects, areas, lag, pool)
-    require_known("method", method := method or data.method, ("rsa",))
+    budget, data = (
+        Budget(memory),
+        _arranged(load_dataset(dataset, subjects=subjects, areas=areas, space=space), lag, pool),
+    )
+    require_known("method", method := method or data.method, ("rsa", "encoding"))
+    if method == "encoding" and (metric not in (None, "r2") or resample != "stimuli"):
+        raise InputError("Encoding is scored by R^2 over stimuli; metric and resample are for RSA.")
 
     from whatwhere.analysis.compare import compare as run
+    from whatwhere.analysis.encoding import Encoding
     from whatwhere.analysis.rsa import RSA
     from whatwhere.features.source import make_sources
     from whatwhere.models.load import load_models
@@ -71,7 +80,11 @@ def compare(
         device=device,
         budget=budget,
     )
-    scoring = RSA(data, metric=metric, resample=resample, seed=seed, budget=budget)
+    scoring = (
+        RSA(data, metric=metric, resample=resample, seed=seed, budget=budget)
+        if method == "rsa"
+        else Encoding(data, sources, seed=seed, device=device, budget=budget)
+    )
     settings = {"method": method, "readout": readout, "lag": lag, "pool": pool}
     return Result.of(run(sources, data, scoring, settings, seed), out)
 
@@ -84,6 +97,7 @@ def areas(
     dorsal: str | None = None,
     subjects: Sequence[str] | None = None,
     areas: Sequence[str] | None = None,
+    space: str | None = None,
     pool: bool = False,
     seed: int = 0,
     memory: str | int | None = None,
@@ -97,7 +111,7 @@ def areas(
     from whatwhere.analysis.areas import compare_areas
 
     check_output(out)
-    data = _arranged(dataset, subjects, areas, 0.0, pool)
+    data = _arranged(load_dataset(dataset, subjects=subjects, areas=areas, space=space), 0.0, pool)
     return Result.of(
         compare_areas(
             data, metric=metric, ventral=ventral, dorsal=dorsal, seed=seed, budget=Budget(memory)
@@ -106,12 +120,6 @@ def areas(
     )
 
 
-def _arranged(
-    dataset: Dataset | Folder,
-    subjects: Sequence[str] | None,
-    areas: Sequence[str] | None,
-    lag: float | str,
-    pool: bool,
-) -> Dataset:
-    data = arrange.with_lag(load_dataset(dataset).select(subjects, areas), lag)
+def _arranged(dataset: Dataset, lag: float | str, pool: bool) -> Dataset:
+    data = arrange.with_lag(dataset, lag)
     return arrange.pooled(data) if pool else data

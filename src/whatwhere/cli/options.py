@@ -23,7 +23,10 @@ Subjects = Annotated[
     Option("--subjects", "--subject", help="Only these; separate them with commas."),
 ]
 Areas = Annotated[
-    list[str] | None, Option("--areas", "--area", help="Only these; separate them with commas.")
+    list[str] | None,
+    Option(
+        "--areas", "--area", "--regions", "--region", help="Only these; separate them with commas."
+    ),
 ]
 Layers = Annotated[
     list[str] | None,
@@ -32,6 +35,9 @@ Layers = Annotated[
         "--layer",
         help="Names, patterns such as 'layer4.*', convs or all; separate them with commas.",
     ),
+]
+Space = Annotated[
+    str | None, Option(help="For NSD: func1pt8mm or fsaverage.  [default: the first present]")
 ]
 Pool = Annotated[bool, Option("--pool", help="Take the units of all subjects together.")]
 

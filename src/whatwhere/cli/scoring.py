@@ -15,7 +15,9 @@ def compare(
     dataset: o.DatasetPath,
     model: Annotated[list[str], Option("--model", "-m", help=f"Repeat for each model. {o.MODELS}")],
     out: o.Out,
-    method: Annotated[str | None, Option(help="rsa.  [default: the data set's usual one]")] = None,
+    method: Annotated[
+        str | None, Option(help="rsa or encoding.  [default: encoding for NSD, else rsa]")
+    ] = None,
     metric: Metric = None,
     layers: o.Layers = None,
     readout: Annotated[
@@ -23,6 +25,7 @@ def compare(
     ] = "full",
     subjects: o.Subjects = None,
     areas: o.Areas = None,
+    space: o.Space = None,
     lag: Annotated[
         str, Option(help="The responses' delay behind a movie: seconds, or as in 6frames.")
     ] = "0",
@@ -44,6 +47,7 @@ def compare(
         readout=readout,
         subjects=o.listed(subjects),
         areas=o.listed(areas),
+        space=space,
         lag=lag,
         pool=pool,
         resample=resample,
@@ -63,6 +67,7 @@ def areas(
     dorsal: Annotated[str | None, Option(help="The dorsal anchor area.  [default: VISam]")] = None,
     subjects: o.Subjects = None,
     areas: o.Areas = None,
+    space: o.Space = None,
     pool: o.Pool = False,
     seed: o.Seed = 0,
     device: Annotated[
@@ -78,6 +83,7 @@ def areas(
         dorsal=dorsal,
         subjects=o.listed(subjects),
         areas=o.listed(areas),
+        space=space,
         pool=pool,
         seed=seed,
         memory=memory,

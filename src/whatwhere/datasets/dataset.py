@@ -10,6 +10,7 @@ from whatwhere.arrays import FloatArray, IntArray
 from whatwhere.datasets.stimuli import Stimulus, as_stimuli
 from whatwhere.datasets.traces import Traces
 from whatwhere.errors import InputError, require_known
+from whatwhere.storage.hashing import digest
 
 
 class Responses(Protocol):
@@ -19,6 +20,24 @@ class Responses(Protocol):
     def shape(self) -> tuple[int, ...]: ...
 
     def __getitem__(self, index: tuple[slice, IntArray], /) -> FloatArray: ...
+
+
+@dataclass(frozen=True)
+class Space:
+    """Where each unit lies: in a volume, or on fsaverage's surface."""
+
+    index: IntArray
+    """(n_units,) into the flattened `shape`."""
+    shape: tuple[int, ...]
+    """(X, Y, Z); or (2, n_vertices), the left hemisphere first."""
+    outline: IntArray
+    """(n_units,) the number of each unit's stream, for drawing borders; 0 for none."""
+    affine: FloatArray | None = None
+
+
+def responses_digest(responses: Responses) -> str:
+    """Of an array's content. Responses that are read from files have a `digest` of their own."""
+    return digest(responses) if isinstance(responses, np.ndarray) else responses.digest  # type: ignore[attr-defined]
 
 
 @dataclass(frozen=True)
@@ -35,6 +54,9 @@ class Recording:
     """(n_units,) the share of variance that can be explained, where the data set states it."""
     traces: Traces | None = None
     """What `responses` was binned from."""
+    snr: FloatArray | None = None
+    """(n_units,) signal deviation over noise deviation, where the data set states it."""
+    space: Space | None = None
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from whatwhere.datasets.stimuli import Stimulus, read_frames
+from whatwhere.devices import choose_device
 from whatwhere.features import taps
 from whatwhere.features.selection import read_out, select
 from whatwhere.features.stored import StoredLayer
@@ -43,7 +44,7 @@ class Extractor:
         surveyed: Survey | None = None,
     ) -> None:
         self.model, self.name, self.readout = model, model.name, readout
-        self.device, self.budget = taps.choose_device(device), budget or Budget()
+        self.device, self.budget = choose_device(device), budget or Budget()
         self.survey = surveyed or survey(model, self.device)
         self.layers = {
             layer.name: layer for layer in select(self.model, self.survey.layers, layers)

@@ -6,8 +6,8 @@ from typing import Any, Protocol
 import numpy as np
 
 from whatwhere.datasets.stimuli import Stimulus
+from whatwhere.devices import choose_device
 from whatwhere.errors import InputError, require_known, some
-from whatwhere.features import taps
 from whatwhere.features.extractor import Extractor
 from whatwhere.features.selection import matches
 from whatwhere.features.stored import StoredLayer
@@ -108,7 +108,7 @@ def make_sources(
 ) -> list[FeatureSource]:
     """One list of layers serves all networks: each takes those it has, or else its default ones."""
     networks = {model.name: model for model in models if isinstance(model, Model)}
-    surveys = {name: survey(model, taps.choose_device(device)) for name, model in networks.items()}
+    surveys = {name: survey(model, choose_device(device)) for name, model in networks.items()}
     if isinstance(layers, Mapping):
         for name in layers:
             require_known("network", name, networks)

@@ -8,23 +8,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from whatwhere.errors import InputError, first_line
 from whatwhere.models.model import Model
 
 OUTPUT = "output"
 """The name under which the whole network's own output is read."""
-
-
-def choose_device(device: str | torch.device | None) -> torch.device:
-    """By default the best that is present."""
-    if device in (None, "auto"):
-        return torch.device(
-            "cuda" if torch.cuda.is_available() else "mps" if torch.mps.is_available() else "cpu"
-        )
-    try:
-        return torch.empty(0, device=device).device
-    except (RuntimeError, AssertionError, ImportError) as error:
-        raise InputError(f"The device '{device}' cannot be used ({first_line(error)}).") from error
 
 
 @contextlib.contextmanager

@@ -1,8 +1,10 @@
 """The report of a comparison."""
 
+import functools
 from collections.abc import Iterator
 
 from whatwhere.report import compare_figures as figures
+from whatwhere.report import maps
 from whatwhere.report.compare_text import finding, methods
 from whatwhere.report.parts import Section
 from whatwhere.results.findings import Findings
@@ -59,6 +61,11 @@ def sections(findings: Findings) -> Iterator[Section]:
         "Held-out scores with the layer chosen inside one pathway.",
         table=tables["pathways"].drop(columns="metric"),
     )
+    if any(name.startswith("space/") for name in findings.arrays):
+        caption, figure = maps.figure(findings)
+        yield Section(
+            "Maps", caption, ("maps", figure), write=functools.partial(maps.write_files, findings)
+        )
     if any(name.startswith("matrix/") for name in findings.arrays):
         yield Section(
             "Similarity matrices",

@@ -13,6 +13,8 @@ from whatwhere.report import style
 from whatwhere.results.findings import Findings
 from whatwhere.vocabulary import SHARED
 
+_AREAS_PER_ROW = 7
+
 
 def _ceiling_style() -> dict[str, Any]:
     return {"color": "#b5b5b5", "linewidth": 3, "zorder": 0}
@@ -71,35 +73,56 @@ def _draw_model(ax: Axes, model: str, scores: pd.DataFrame, colour: Any) -> dict
     return entries
 
 
-def side_by_side(findings: Findings, *, normalized: bool = False) -> Figure:
+def side_by_side(findings: Findings) -> Figure:
     """Held-out scores with their intervals, and a dot for each subject."""
-    summary, subjects = findings.tables["summary"], findings.tables["subjects"]
+    summary = findings.tables["summary"]
+    normalized = (
+        findings.record["settings"]["method"] == "encoding" and summary["ceiling"].notna().all()
+    )
+    areas = summary["area"].unique()
+    rows = [areas[start : start + _AREAS_PER_ROW] for start in range(0, len(areas), _AREAS_PER_ROW)]
+    width = min(style.PAGE_WIDTH, 3.5 + 0.25 * len(summary))
+    figure = Figure((width, 0.9 + 1.9 * len(rows)), layout="constrained")
+    entries: dict[str, Artist] = {}
+    for ax, names in zip(
+        figure.subplots(len(rows), sharey=True, squeeze=False)[:, 0], rows, strict=True
+    ):
+        entries |= _draw_bars(ax, findings, summary[summary["area"].isin(names)], bool(normalized))
+        ax.set_xlim(-0.5, len(rows[0]) - 0.5)
+    metric = style.METRIC_LABELS[summary["metric"].iloc[0]]
+    figure.supylabel(f"Noise-corrected {metric}" if normalized else f"Held-out {metric}")
+    style.legend(figure, {name: entries[name] for name in (*summary["model"].unique(), *entries)})
+    return figure
+
+
+def _draw_bars(
+    ax: Axes, findings: Findings, summary: pd.DataFrame, normalized: bool
+) -> dict[str, Artist]:
     models, areas = list(summary["model"].unique()), summary.drop_duplicates("area")
-    colours, width = style.colours(models), 0.8 / len(models)
+    colours, width, column = (
+        style.colours(models),
+        0.8 / len(models),
+        "normalized" if normalized else "score",
+    )
     place = {area: index for index, area in enumerate(areas["area"])}
-    figure = Figure((min(style.PAGE_WIDTH, 3.5 + 0.25 * len(summary)), 2.9), layout="constrained")
-    ax, column = figure.subplots(), "normalized" if normalized else "score"
+    subjects = findings.tables["subjects"]
+    subjects = subjects.assign(
+        jitter=(pd.factorize(subjects["subject"])[0] + 0.5) / subjects["subject"].nunique() - 0.5
+    )
     entries: dict[str, Artist] = {}
     for index, model in enumerate(models):
-        rows, dots = summary[summary["model"] == model], subjects[subjects["model"] == model]
+        rows, dots = (
+            summary[summary["model"] == model],
+            subjects[(subjects["model"] == model) & subjects["area"].isin(place)],
+        )
         offset, scale = (index + 0.5) * width - 0.4, rows["ceiling"] if normalized else 1.0
         x = rows["area"].map(place) + offset
         entries[model] = ax.bar(x, rows[column], width * 0.9, color=colours[model], alpha=0.8)[0]
         ax.vlines(x, rows["low"] / scale, rows["high"] / scale, color="black", linewidth=0.8)
-        if dots["subject"].nunique() > 1:
-            jitter = (
-                (pd.factorize(dots["subject"])[0] / (dots["subject"].nunique() - 1) - 0.5)
-                * width
-                * 0.6
-            )
+        if subjects["subject"].nunique() > 1:
+            beside = dots["area"].map(place) + offset + 0.7 * width * dots["jitter"]
             (entries["a subject"],) = ax.plot(
-                dots["area"].map(place) + offset + jitter,
-                dots[column],
-                "o",
-                markersize=2,
-                markerfacecolor="white",
-                markeredgecolor="black",
-                markeredgewidth=0.4,
+                beside, dots[column], "o", ms=2, mfc="white", mec="black", mew=0.4
             )
         if _has_null_level(findings):
             entries["level of the shift null"] = ax.hlines(
@@ -110,21 +133,18 @@ def side_by_side(findings: Findings, *, normalized: bool = False) -> Figure:
                 linestyle=":",
             )
     if areas["ceiling"].notna().any():
-        level = areas["ceiling"] / (areas["ceiling"] if normalized else 1.0)
+        level, middle = (
+            np.ones(len(areas)) if normalized else areas["ceiling"],
+            np.arange(len(areas)),
+        )
         entries["noise ceiling"] = ax.hlines(
-            level, np.arange(len(areas)) - 0.42, np.arange(len(areas)) + 0.42, **_ceiling_style()
+            level, middle - 0.42, middle + 0.42, **_ceiling_style()
         )
     ax.axhline(0, color="black", linewidth=0.4)
     ax.set_xticks(
-        range(len(areas)),
-        [style.area_title(row.area, row.stream) for row in areas.itertuples()],
-        rotation=90 if len(areas) > 9 else 0,
+        range(len(areas)), [style.area_title(row.area, row.stream) for row in areas.itertuples()]
     )
-    ax.set_xlim(-0.5, len(areas) - 0.5)
-    metric = style.METRIC_LABELS[summary["metric"].iloc[0]]
-    ax.set_ylabel(f"Noise-corrected {metric}" if normalized else f"Held-out {metric}")
-    style.legend(figure, {name: entries[name] for name in (*models, *entries)})
-    return figure
+    return entries
 
 
 def matrices(findings: Findings) -> Figure:

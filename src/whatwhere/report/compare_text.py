@@ -9,7 +9,7 @@ from whatwhere import references
 from whatwhere.report.parts import Methods, counted, in_words, p_value
 from whatwhere.report.style import METRIC_LABELS
 from whatwhere.results.findings import Findings
-from whatwhere.vocabulary import BETWEEN_SUBJECTS, SPLIT_HALF
+from whatwhere.vocabulary import BETWEEN_SUBJECTS, FROM_REPEATS, SPLIT_HALF
 
 ALPHA = 0.05
 
@@ -103,7 +103,9 @@ def methods(findings: Findings) -> Methods:
         "pooled": "averaged over space, time and tokens",
         "cls": "at the class token, or else averaged over space",
     }
-    method, cited = _rsa(settings, set(summary["ceiling_kind"]))
+    method, cited = (_rsa if settings["method"] == "rsa" else _encoding)(
+        settings, set(summary["ceiling_kind"])
+    )
     sentences = [
         f"We compared {in_words(models)} with {'simulated ' * dataset['simulated']}responses of "
         f"{in_words(summary['area'].unique())} ({counted(len(dataset['subjects']), 'subject')}, "
@@ -166,6 +168,29 @@ def _rsa(settings: Mapping[str, Any], ceilings: set[str]) -> tuple[list[str], li
     return sentences, [references.KRIEGESKORTE] + [references.NILI] * (BETWEEN_SUBJECTS in ceilings)
 
 
+def _encoding(settings: Mapping[str, Any], ceilings: set[str]) -> tuple[list[str], list[str]]:
+    sentences = [
+        "For encoding models (Naselaris et al., 2011), repeats were averaged, and "
+        f"{'the last' if settings['movie'] else 'a random'} "
+        f"{settings['test_share']:.0%} of the stimuli were set aside for testing. On the rest, "
+        "each layer was reduced to "
+        f"at most {settings['components']:,} principal components, and a ridge regression with "
+        "an intercept was fitted "
+        f"to each unit, with one of {settings['penalties']} penalties chosen by "
+        f"{settings['folds']}-fold cross-validation.",
+        "The same cross-validation chose the layer for each subject and area, and the score is "
+        "the area's mean R² on the test stimuli.",
+    ]
+    if FROM_REPEATS in ceilings:
+        sentences.append(
+            "A unit's noise ceiling is the share of its variance that is signal (Allen et al., "
+            "2022); units below "
+            f"{settings['min_ceiling']:.0%} were left out, and the noise-corrected score is the "
+            "mean R² over the mean ceiling."
+        )
+    return sentences, [references.NASELARIS] + [references.ALLEN_NSD] * (FROM_REPEATS in ceilings)
+
+
 def _inference(findings: Findings) -> list[str]:
     settings, summary = findings.record["settings"], findings.tables["summary"]
     pieces = (
@@ -196,7 +221,9 @@ def _inference(findings: Findings) -> list[str]:
         "Hochberg, 1995).": findings.tables["contrasts"]["p"],
         "The interaction is the relative lead (A \N{MINUS SIGN} B) / (A + B) in dorsal areas "
         "less that in ventral areas, "
-        "on the scale of Pearson's r, so that a noisier stream does not "
+        + "on the scale of Pearson's r, "
+        * (settings["method"] == "rsa")
+        + "so that a noisier stream does not "
         "produce one.": findings.tables["interactions"]["p"],
     }
     return [sentence for sentence, values in said.items() if values.notna().any()]

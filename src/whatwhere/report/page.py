@@ -35,6 +35,8 @@ def write_report(findings: Findings, folder: Path) -> None:
                 if section.figure
                 else None
             )
+            if section.write:
+                section.write(folder)
             if table or image:
                 sections.append(
                     {"title": section.title, "text": section.text, "table": table, "image": image}

@@ -1,7 +1,8 @@
 """What a report is made of."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import pandas as pd
 from matplotlib.figure import Figure
@@ -14,6 +15,8 @@ class Section:
     figure: tuple[str, Figure] | None = None
     """With the name of its files."""
     table: pd.DataFrame | None = None
+    write: Callable[[Path], None] | None = None
+    """Writes other files into the output folder."""
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from scipy.stats import rankdata
 
 from whatwhere.arrays import FloatArray, IntArray
 from whatwhere.stats.rank_correlation import from_pearson, rank_correlation, to_pearson
-from whatwhere.stats.repeats import mean_by_stimulus, split_repeats
+from whatwhere.stats.repeats import mean_by_stimulus, split_repeats, sum_by_stimulus
 from whatwhere.stats.similarity import above_diagonal, similarity_matrix
 
 N_DRAWS = 100
@@ -84,3 +84,27 @@ def mean_of_known(values: Sequence[float]) -> float:
     """The mean of the values that are not NaN, or NaN."""
     known = [value for value in values if not np.isnan(value)]
     return float(np.mean(known)) if known else np.nan
+
+
+def signal_to_noise(responses: FloatArray, stimulus: IntArray, n_stimuli: int) -> FloatArray:
+    """Each unit's signal deviation over its noise deviation; NaN without repeats.
+
+    Arguments are as for `sum_by_stimulus`.
+    """
+    used = stimulus >= 0
+    with np.errstate(invalid="ignore", divide="ignore"):
+        total, count = sum_by_stimulus(responses, stimulus, n_stimuli)
+        n_trials, means = count.sum(axis=0, dtype=np.float64), total / count
+        residuals = responses[used] - means[stimulus[used]]
+        within = np.nansum(np.square(residuals, out=residuals), axis=0, dtype=np.float64)
+        grand = total.sum(axis=0, dtype=np.float64) / n_trials
+        between = np.nansum(count * (means - grand) ** 2, axis=0)
+        spare = n_trials - (count > 0).sum(axis=0)
+        noise = np.where(spare > 0, within / spare, np.nan)
+        return np.sqrt(np.maximum((within + between) / (n_trials - 1) - noise, 0) / noise)
+
+
+def explainable_variance(snr: FloatArray, n_repeats: FloatArray) -> FloatArray:
+    """The ceiling on R^2, for means of (n_stimuli, n_units) repeats."""
+    with np.errstate(divide="ignore"):
+        return 1 / (1 + np.mean(1 / np.maximum(n_repeats, 1), axis=0) / snr**2)

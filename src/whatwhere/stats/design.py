@@ -31,8 +31,10 @@ class Plan:
     """(2 * N_SPLITS, n). Rows 2s and 2s + 1 are the halves of split s."""
     resamples: BoolArray
     """(n_resamples, n). Rows 2r and 2r + 1 are disjoint halves. No rows if stimuli are too few."""
+    null_window: BoolArray
+    """(n,) the stimuli on which the null is scored."""
     null_folds: BoolArray
-    """The folds in which the null is scored."""
+    """The folds of that window."""
     null_maps: IntArray
     """(1 + n_null, n): the model's stimulus for each of the brain's. Row 0 is the true pairing."""
 
@@ -78,7 +80,7 @@ class IndependentDesign:
     def plan(self, present: BoolArray) -> Plan:
         resamples = self.resamples if present.sum() >= MIN_FOR_INTERVAL else self.resamples[:0]
         folds = self.folds & present & (present.sum() >= MIN_FOR_HELD_OUT)
-        return Plan(folds, resamples, folds, self.maps)
+        return Plan(folds, resamples, present, folds, self.maps)
 
 
 class MovieDesign:
@@ -113,6 +115,7 @@ class MovieDesign:
         return Plan(
             _contiguous_folds(segment) & (len(blocks) >= MIN_FOR_HELD_OUT),
             resamples if len(blocks) >= MIN_BLOCKS else resamples[:0],
+            np.isin(np.arange(n), window),
             _contiguous_folds(_segments(np.array(window, int), n)),
             maps,
         )

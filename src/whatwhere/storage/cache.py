@@ -130,6 +130,10 @@ class Cache:
         held = sum(size for _, size, _ in self._entries())
         return min(self.limit, int(0.9 * (held + shutil.disk_usage(self.folder).free)))
 
+    def require(self, n_bytes: int, purpose: str) -> None:
+        """Refuse what would not fit on the disk even with the cache emptied."""
+        require_disk(self.folder, n_bytes, purpose, sum(size for _, size, _ in self._entries()))
+
     def reserve(self, n_bytes: int, purpose: str) -> None:
         """Drop old entries until `n_bytes` more will fit."""
         self.trim(self.room() - n_bytes)

@@ -26,3 +26,9 @@ def digest(*parts: object) -> str:
 def file_digest(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()
+
+
+def file_stamp(path: Path) -> str:
+    """For files too large to read on every run: changes whenever the file is written to."""
+    status = path.stat()
+    return digest(str(path.resolve()), status.st_size, status.st_mtime_ns, status.st_ctime_ns)
