@@ -38,3 +38,15 @@ NASELARIS = (
     "Naselaris T, Kay KN, Nishimoto S, Gallant JL (2011). Encoding and decoding in fMRI. "
     "NeuroImage 56, 400-410."
 )
+SARCH = (
+    "Sarch G, Tung HYF, Wang A, Prince J, Tarr M (2023). 3D view prediction models of the dorsal "
+    "visual stream. Conference on Cognitive Computational Neuroscience."
+)
+CHEN = (
+    "Chen T, Kornblith S, Norouzi M, Hinton G (2020). A simple framework for contrastive learning "
+    "of visual representations. ICML."
+)
+CARON = (
+    "Caron M, Touvron H, Misra I, et al. (2021). Emerging properties in self-supervised vision "
+    "transformers. ICCV."
+)

@@ -11,3 +11,6 @@ FROM_REPEATS = "explainable variance"
 
 UNTRAINED = "untrained"
 """The model name of a probe's control."""
+
+WORLD = "world"
+"""The generated world, where a folder of data would stand."""

@@ -11,6 +11,7 @@ from whatwhere.datasets.dataset import Dataset
 from whatwhere.datasets.stimuli import as_stimuli, fingerprint
 from whatwhere.devices import choose_device
 from whatwhere.features import taps
+from whatwhere.features.depth import Depth
 from whatwhere.features.extractor import Extractor
 from whatwhere.features.selection import matches
 from whatwhere.features.survey import survey
@@ -24,6 +25,7 @@ def extract(
     *,
     layers: Sequence[str] | None = None,
     readout: str = "full",
+    depth_model: str | None = None,
     device: str | None = None,
     memory: str | int | None = None,
     seed: int = 0,
@@ -40,11 +42,19 @@ def extract(
         Names, patterns such as "layer4.*", or "default", "convs" or "all".
     readout
         "full" maps or tokens, "pooled" over them, or "cls" for the class token.
+    depth_model
+        For a GRNN on images without depth: a Hugging Face name or a local folder. By default
+        MiDaS (Intel/dpt-large).
     """
     items = as_stimuli(stimuli.stimuli if isinstance(stimuli, Dataset) else stimuli)
     budget = Budget(memory)
     extractor = Extractor(
-        load_model(model, seed=seed), layers=layers, readout=readout, device=device, budget=budget
+        load_model(model, seed=seed),
+        layers=layers,
+        readout=readout,
+        device=device,
+        budget=budget,
+        depth=Depth(items, depth_model, device),
     )
     features = {
         name: stored.load() if stored.n_bytes < budget.room() // 2 else stored.mapped()

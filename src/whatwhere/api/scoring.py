@@ -28,6 +28,7 @@ def compare(
     lag: float | str = 0.0,
     pool: bool = False,
     resample: str = "stimuli",
+    depth_model: str | None = None,
     seed: int = 0,
     device: str | None = None,
     memory: str | int | None = None,
@@ -54,6 +55,9 @@ def compare(
         Take the units of all subjects together.
     resample
         For RSA, what intervals generalise to besides subjects: "stimuli" or "units".
+    depth_model
+        For a GRNN on images without depth: a Hugging Face name or a local folder. By default
+        MiDaS (Intel/dpt-large).
     out
         A folder to save the result in.
     """
@@ -79,6 +83,7 @@ def compare(
         readout=readout,
         device=device,
         budget=budget,
+        depth_model=depth_model,
     )
     scoring = (
         RSA(data, metric=metric, resample=resample, seed=seed, budget=budget)

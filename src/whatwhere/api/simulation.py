@@ -30,6 +30,7 @@ def simulate(
         made.stimuli,
         made.responses,
         areas=made.areas,
+        depth=made.depth,
         streams=made.streams,
         name=f"simulated-{species}",
         simulated=True,

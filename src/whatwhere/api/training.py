@@ -9,8 +9,8 @@ import pandas as pd
 from whatwhere.api.result import Folder, check_output
 from whatwhere.report.curves import write_curves
 from whatwhere.training import start
-from whatwhere.training.objective import WORLD
 from whatwhere.training.run_folder import METRICS
+from whatwhere.vocabulary import WORLD
 
 
 def train(
@@ -32,9 +32,9 @@ def train(
     Parameters
     ----------
     objective
-        "cpc" or "action".
+        "cpc" or "action" on videos, "grnn" on posed RGB-D, "simclr" or "dino" on images.
     data
-        A folder of videos, or "world" for generated ones.
+        A folder, or "world" for generated data.
     preset
         A size: "tiny" (seconds), "laptop" (minutes on two cores) or "full" (the paper's).
     recipe
@@ -49,7 +49,7 @@ def train(
     check_output(out)
     folder = Path(out).expanduser()
     # Path("./world") loses its dot, but a path is never the built-in name.
-    source = data if isinstance(data, str) else str(Path(data).absolute())
+    source = WORLD if data == WORLD else str(Path(data).expanduser().absolute())
     changes = {name: value for name, value in settings.items() if value is not None}
     try:
         start.train(

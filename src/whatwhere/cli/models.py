@@ -32,13 +32,13 @@ def demo(
 
 
 def train(
-    objective: Annotated[str, Argument(help="cpc or action.")],
+    objective: Annotated[
+        str, Argument(help="cpc or action (videos), grnn (posed RGB-D), simclr or dino (images).")
+    ],
     out: Annotated[
         Path, Option(metavar="DIR", help="The run folder. The same command again resumes.")
     ],
-    data: Annotated[
-        str, Argument(help="A folder of videos, or world for generated ones.")
-    ] = "world",
+    data: Annotated[str, Argument(help="A folder, or world for generated data.")] = "world",
     preset: Annotated[
         str, Option(help="tiny (seconds), laptop (minutes) or full (the paper's).")
     ] = "laptop",
@@ -126,14 +126,19 @@ def train(
 
 def probe(
     model: o.ModelName,
-    task: Annotated[str, Option(help="motion, objects or shape.")],
+    task: Annotated[str, Option(help="motion, objects, shape, or for a GRNN correspondence.")],
     out: o.Out,
     data: Annotated[
-        Path | None, Option(help="For objects: CIFAR-10, or a folder of images for each class.")
+        str | None,
+        Option(
+            help="For objects: CIFAR-10, or a folder of images for each class. For "
+            "correspondence: RGB-D scenes."
+        ),
     ] = None,
     layers: o.Layers = None,
     samples: Annotated[int | None, Option(min=1, help="How many stimuli to use.")] = None,
     shuffle: Annotated[bool, Option("--shuffle", help="Shuffle the labels, as a check.")] = False,
+    depth_model: o.DepthModel = None,
     seed: o.Seed = 0,
     device: o.Device = None,
     memory: o.Memory = None,
@@ -146,6 +151,7 @@ def probe(
         layers=o.listed(layers),
         samples=samples,
         shuffle=shuffle,
+        depth_model=depth_model,
         seed=seed,
         device=device,
         memory=memory,

@@ -39,6 +39,13 @@ Layers = Annotated[
 Space = Annotated[
     str | None, Option(help="For NSD: func1pt8mm or fsaverage.  [default: the first present]")
 ]
+DepthModel = Annotated[
+    str | None,
+    Option(
+        help="For a GRNN on images without depth: a Hugging Face name or a folder.  [default: "
+        "Intel/dpt-large]"
+    ),
+]
 Pool = Annotated[bool, Option("--pool", help="Take the units of all subjects together.")]
 
 

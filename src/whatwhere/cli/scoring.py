@@ -33,6 +33,7 @@ def compare(
     resample: Annotated[
         str, Option(help="For RSA, what intervals generalise to: stimuli or units.")
     ] = "stimuli",
+    depth_model: o.DepthModel = None,
     seed: o.Seed = 0,
     device: o.Device = None,
     memory: o.Memory = None,
@@ -51,6 +52,7 @@ def compare(
         lag=lag,
         pool=pool,
         resample=resample,
+        depth_model=depth_model,
         seed=seed,
         device=device,
         memory=memory,

@@ -7,7 +7,7 @@ from typing import Any, Protocol, Self
 import numpy as np
 
 from whatwhere.arrays import FloatArray, IntArray
-from whatwhere.datasets.stimuli import Stimulus, as_stimuli
+from whatwhere.datasets.stimuli import InMemory, Stimulus, as_stimuli
 from whatwhere.datasets.traces import Traces
 from whatwhere.errors import InputError, require_known
 from whatwhere.storage.hashing import digest
@@ -156,6 +156,7 @@ class Dataset:
         trials: Any = None,
         streams: Mapping[str, str] | None = None,
         block_frames: int | None = None,
+        depth: Any = None,
         name: str = "arrays",
         simulated: bool = False,
     ) -> Self:
@@ -177,8 +178,19 @@ class Dataset:
             For each area "ventral", "dorsal", or another name.
         block_frames
             Each clip is a movie, and its consecutive blocks of this many frames are the stimuli.
+        depth : (n_stimuli, H, W)
+            For models that need it; in any unit, and 0 where unknown.
         """
         items = as_stimuli(stimuli)
+        if depth is not None:
+            if len(depth) != len(items) or np.ndim(depth[0]) != 2:
+                raise InputError(
+                    f"The depth must be one (H, W) map for each of {len(items):,} stimuli."
+                )
+            maps = (np.nan_to_num(np.asarray(own, np.float32), posinf=0)[None] for own in depth)
+            items = [
+                replace(item, depth=InMemory(own)) for item, own in zip(items, maps, strict=True)
+            ]
         if block_frames:
             items = [
                 replace(movie, start=start, stop=start + block_frames)

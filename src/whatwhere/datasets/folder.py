@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from whatwhere.arrays import FloatArray, IntArray
-from whatwhere.datasets import array_files, tables
+from whatwhere.datasets import array_files, images, tables
 from whatwhere.datasets.dataset import (
     Dataset,
     Matrices,
@@ -19,7 +19,7 @@ from whatwhere.datasets.dataset import (
 )
 from whatwhere.datasets.ids import StimulusFiles
 from whatwhere.datasets.number_tables import read_numbers, read_square
-from whatwhere.datasets.stimuli import Stimulus, is_hidden, natural_key
+from whatwhere.datasets.stimuli import DepthFile, File, Stimulus, is_hidden, natural_key
 from whatwhere.datasets.tables import Table, read_table
 from whatwhere.datasets.traces import Traces, until_next_onset
 from whatwhere.errors import InputError, some
@@ -43,6 +43,16 @@ def read_folder(root: Path) -> Dataset:
     # A fixed order makes every split independent of the order of rows in any file.
     stimuli = sorted(reader.stimuli, key=Stimulus.sort_key)
     place = np.argsort([reader.stimuli[stimulus] for stimulus in stimuli])
+    if depth := _find(root, "depth", [""]):
+        maps = StimulusFiles(depth, (*images.SUFFIXES, ".npy")).match(
+            [s.name for s in stimuli], root
+        )
+        files = {
+            name: DepthFile(own.source.path)
+            for name, own in maps.items()
+            if isinstance(own.source, File)
+        }
+        stimuli = [replace(stimulus, depth=files[stimulus.name]) for stimulus in stimuli]
     return Dataset(
         root.resolve().name,
         stimuli,

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from whatwhere.datasets.stimuli import SUFFIXES, File, Stimulus, media_files
@@ -24,15 +24,15 @@ def _loosely(name: str) -> str:
 class StimulusFiles:
     """The files of a stimuli/ folder by id. Without a folder, ids stand for themselves."""
 
-    def __init__(self, folder: Path | None) -> None:
+    def __init__(self, folder: Path | None, suffixes: Sequence[str] = SUFFIXES) -> None:
         self._folder = folder
-        self._files = media_files(folder) if folder else []
+        self._files = media_files(folder, suffixes) if folder else []
         # From strict to loose: an id takes the first way of matching that finds anything.
         ways: list[tuple[Callable[[Path], str], Callable[[str], str]]] = [
             (lambda path: path.stem, str),
             (lambda path: path.name, str),
             (lambda path: self._name(path), lambda name: _without_ending(name.replace("\\", "/"))),
-            (lambda path: _loosely(path.name), _loosely),
+            (lambda path: _loosely(path.stem), _loosely),
         ]
         self._indexes = []
         for of_file, of_id in ways:

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps
 
-from whatwhere.arrays import Pixels
+from whatwhere.arrays import FloatArray, Pixels
 from whatwhere.errors import InputError, first_line
 
 SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".webp", ".ppm", ".pgm", ".avif")
@@ -42,3 +42,23 @@ def _to_rgb(image: Image.Image) -> Pixels:
             Image.new("RGBA", image.size, BACKGROUND), image.convert("RGBA")
         )
     return np.array(image if image.mode == "RGB" else image.convert("RGB"))
+
+
+def read_depth(path: Path) -> FloatArray:
+    """(height, width) in the file's own unit, and 0 where unknown. An image of one channel, or .npy."""
+    try:
+        if path.suffix.lower() == ".npy":
+            stored = np.load(path, allow_pickle=False).squeeze()
+        else:
+            with Image.open(path) as image:
+                stored = np.asarray(ImageOps.exif_transpose(image))
+        if stored.ndim != 2:
+            raise ValueError(f"it has shape {stored.shape}, not one value a pixel")
+    except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
+        raise InputError(f"{path} cannot be read as a depth map: {first_line(error)}.") from error
+    unknown = (
+        ~np.isfinite(stored)
+        | (stored < 0)
+        | ((stored == 65535) if stored.dtype.kind in "iu" else False)
+    )
+    return np.where(unknown, 0, stored).astype(np.float32)

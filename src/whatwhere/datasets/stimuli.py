@@ -50,10 +50,15 @@ class File:
         return str(self.path)
 
 
+class DepthFile(File):
+    def frames(self) -> Iterator[LazyFrame]:
+        return iter([functools.partial(images.read_depth, self.path)])
+
+
 @dataclass(frozen=True, eq=False)
 class InMemory:
-    clip: Pixels
-    """(n_frames, height, width, 3)"""
+    clip: np.ndarray
+    """(n_frames, height, width, 3); or without the last axis, for depth."""
 
     def frames(self) -> Iterator[LazyFrame]:
         return (functools.partial(np.array, frame) for frame in self.clip)
@@ -73,6 +78,8 @@ class Stimulus:
     source: Source | None
     start: int = 0
     stop: int | None = None
+    depth: Source | None = None
+    """One frame, (height, width), in any unit; 0 is unknown."""
 
     @property
     def label(self) -> str:
@@ -139,9 +146,9 @@ def _source(stimulus: Stimulus) -> Source:
 
 
 def fingerprint(stimuli: Sequence[Stimulus]) -> str:
-    sources = dict.fromkeys(stimulus.source for stimulus in stimuli)
+    sources = dict.fromkeys(source for s in stimuli for source in (s.source, s.depth))
     known = {source: source and source.fingerprint() for source in sources}
-    return digest([(known[s.source], s.start, s.stop) for s in stimuli])
+    return digest([(known[s.source], known[s.depth], s.start, s.stop) for s in stimuli])
 
 
 def read_frames(

@@ -27,6 +27,20 @@ class Stretch:
     label: int
 
 
+def held_out_groups(sizes: list[int], purpose: int = 0) -> list[int]:
+    """Groups that come to at most `HELD_OUT_SHARE` of the whole; or else the smallest of several.
+
+    The choice has no seed, so that runs with different seeds are validated alike.
+    """
+    held: list[int] = []
+    room = HELD_OUT_SHARE * sum(sizes)
+    for index in generator(0, "videos", purpose).permutation(len(sizes)).tolist():
+        if sizes[index] <= room:
+            held.append(index)
+            room -= sizes[index]
+    return held or ([sizes.index(min(sizes))] if len(sizes) > 1 else [])
+
+
 class VideoFolder:
     """`training` and `validation` never share a frame, a file's copy, or a UCF101 group."""
 
@@ -167,14 +181,7 @@ class VideoFolder:
                     validation.append(replace(whole, start=cut))
                 training += [s for group in groups if group not in long for s in group]
                 continue
-            # The split has no seed, so that runs with different seeds are validated alike.
-            order = generator(0, "videos", label).permutation(len(groups))
-            sizes = [sum(s.stop for s in group) for group in groups]
-            held: list[int] = []
-            for index in order.tolist():
-                if sum(sizes[i] for i in (*held, index)) <= HELD_OUT_SHARE * sum(sizes):
-                    held.append(index)
-            held = held or [sizes.index(min(sizes))][: len(groups) - 1]
+            held = held_out_groups([sum(s.stop for s in group) for group in groups], label)
             for index, group in enumerate(groups):
                 (validation if index in held else training).extend(group)
         return training, validation

@@ -13,6 +13,7 @@ from torch import Tensor
 from whatwhere.datasets.stimuli import Stimulus, read_frames
 from whatwhere.devices import choose_device
 from whatwhere.features import taps
+from whatwhere.features.depth import Depth
 from whatwhere.features.selection import read_out, select
 from whatwhere.features.stored import StoredLayer
 from whatwhere.features.survey import Layer, Survey, survey
@@ -42,9 +43,11 @@ class Extractor:
         device: str | torch.device | None = None,
         budget: Budget | None = None,
         surveyed: Survey | None = None,
+        depth: Depth | None = None,
     ) -> None:
         self.model, self.name, self.readout = model, model.name, readout
         self.device, self.budget = choose_device(device), budget or Budget()
+        self._depth = depth if model.depth else None
         self.survey = surveyed or survey(model, self.device)
         self.layers = {
             layer.name: layer for layer in select(self.model, self.survey.layers, layers)
@@ -69,6 +72,7 @@ class Extractor:
             structure_digest(model.module),
             model.preprocessing(),
             self.readout,
+            self._depth and self._depth.digest(model.depth),
         )
 
     def pathway(self, layer: str) -> str:
@@ -78,6 +82,7 @@ class Extractor:
         return {
             "weights_digest": self.weights_digest,
             "input": self.model.preprocessing() | {"size": list(self.model.shape)},
+            **({"depth": self._depth.origin} if self._depth else {}),
             "layers": list(self.layers),
             "device": self.device.type,
             "citation": self.model.citation,
@@ -146,6 +151,9 @@ class Extractor:
         """Each stimulus as a batch of inputs. Those of just one input come `size` together."""
         model = self.model
         clips = (torch.stack(frames) for frames in read_frames(stimuli, model.frames, model.resize))
+        if depth := self._depth:
+            pairs = zip(clips, stimuli, strict=True)
+            clips = (depth.added(clip, stimulus, model.depth) for clip, stimulus in pairs)
         inputs = (clip[None] if model.frames else clip for clip in clips)
         for single, run in itertools.groupby(inputs, lambda batch: len(batch) == 1):
             while group := list(itertools.islice(run, size if single else 1)):

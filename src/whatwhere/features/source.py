@@ -8,6 +8,7 @@ import numpy as np
 from whatwhere.datasets.stimuli import Stimulus
 from whatwhere.devices import choose_device
 from whatwhere.errors import InputError, require_known, some
+from whatwhere.features.depth import Depth
 from whatwhere.features.extractor import Extractor
 from whatwhere.features.selection import matches
 from whatwhere.features.stored import StoredLayer
@@ -105,6 +106,7 @@ def make_sources(
     readout: str,
     device: str | None,
     budget: Budget,
+    depth_model: str | None = None,
 ) -> list[FeatureSource]:
     """One list of layers serves all networks: each takes those it has, or else its default ones."""
     networks = {model.name: model for model in models if isinstance(model, Model)}
@@ -124,6 +126,7 @@ def make_sources(
             largest = max(own, key=lambda name: len(surveys[name].layers))
             own[largest] += [p for p in patterns if not any(p in known for known in own.values())]
         chosen = own
+    depth = Depth(stimuli, depth_model, device)
     return [
         Extractor(
             model,
@@ -132,6 +135,7 @@ def make_sources(
             device=device,
             budget=budget,
             surveyed=surveys[model.name],
+            depth=depth,
         )
         if isinstance(model, Model)
         else GivenFeatures(model, stimuli, budget)

@@ -43,6 +43,9 @@ def survey(model: Model, device: torch.device) -> Survey:
     shape = (3, *frames, *model.shape, 3)
     noise = torch.randint(256, shape, dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
     noise[2] //= 4
+    if model.depth:
+        slope = torch.linspace(1, 2, model.shape[1]).expand(shape[:-1])
+        noise = torch.cat([noise, slope[..., None]], dim=-1)
     with taps.evaluating(model.module, device):
         for contiguous in (False, True):
             try:

@@ -36,6 +36,8 @@ class Model:
         Of each channel, on a scale of 0 to 1. With one channel, stimuli are turned grey.
     layers
         Names of submodules to read by default; `whatwhere layers` lists them.
+    depth
+        If set, depth is a fourth channel. It names how a depth model's output is turned into depth.
     untrained
         Makes the network as its training starts, from a seed, for the control of a probe.
     """
@@ -52,6 +54,7 @@ class Model:
     std: Sequence[float] | float = IMAGENET_STD
     channels: int = 3
     layers: Sequence[str] | None = None
+    depth: str = field(default="", repr=False)
     citation: str = field(default="", repr=False)
     untrained: Callable[[int], nn.Module] | None = field(default=None, repr=False)
 
@@ -107,11 +110,13 @@ class Model:
 
     def as_input(self, pixels: Tensor) -> Tensor:
         """From resized uint8 (n, H, W, 3), or (n, T, H, W, 3) for a video model."""
-        values = pixels.float()
+        values = pixels[..., :3].to(torch.float32, copy=True)
         if self.channels == 1:
             values = values @ values.new_tensor([[0.299], [0.587], [0.114]])
         mean, std = (self._per_channel(v).to(values.device) for v in (self.mean, self.std))
         values = values.div_(255).sub_(mean).div_(std)
+        if self.depth:
+            values = torch.cat([values, pixels[..., 3:]], dim=-1)
         stored = "THWC" if self.kind == "video" else "HWC"
         return values.permute(0, *(1 + stored.index(axis) for axis in self.axes))
 

@@ -77,8 +77,17 @@ def conv_norm(conv: nn.Conv3d, norm: BatchNorm, x: Tensor) -> Tensor:
         rows, weight = x.movedim(1, -1).flatten(0, -2), conv.weight.flatten(1)
         mean, covariance = _Moments.apply(rows)
         scale, shift = norm.affine_for(
-            weight @ mean, (weight @ covariance * weight).sum(dim=1), len(rows)
+            weight @ mean + (0 if conv.bias is None else conv.bias),
+            (weight @ covariance * weight).sum(dim=1),
+            len(rows),
         )
     else:
         scale, shift = norm.running_affine()
-    return conv._conv_forward(x, conv.weight * scale.view(-1, 1, 1, 1, 1), shift)
+    return conv._conv_forward(x, *folded(conv, scale, shift))
+
+
+def folded(conv: nn.Conv3d, scale: Tensor, shift: Tensor) -> tuple[Tensor, Tensor]:
+    """The weight and bias that give `conv`'s output scaled and shifted."""
+    return conv.weight * scale.view(
+        -1, 1, 1, 1, 1
+    ), shift if conv.bias is None else shift + scale * conv.bias

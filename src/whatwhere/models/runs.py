@@ -2,16 +2,17 @@
 
 import json
 from collections.abc import Callable, Mapping
-from dataclasses import replace
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
 import safetensors
 import safetensors.torch
+import torch
 from torch import Tensor
 
 from whatwhere.errors import InputError, first_line
-from whatwhere.models import pathways
+from whatwhere.models import grnn, image_networks, pathways
 from whatwhere.models.model import Model
 from whatwhere.storage.atomic import atomic_path
 
@@ -19,11 +20,21 @@ FORMAT = 1
 WEIGHTS = "model.safetensors"
 BACKBONE = "backbone."
 
-_NETWORKS: dict[str, Callable[[dict[str, Any], int], Model]] = {
-    "pathways": lambda settings, seed: pathways.untrained(
-        pathways.Architecture(**settings), seed
-    ).as_model(""),
+NETWORKS: dict[str, tuple[Any, Callable[[Any], Any]]] = {
+    "pathways": (pathways.Architecture, pathways.PathwayNetwork),
+    "grnn": (grnn.Architecture, grnn.GRNN),
+    "resnet": (image_networks.ResNetArchitecture, image_networks.ResNet),
+    "vit": (image_networks.ViTArchitecture, image_networks.ViT),
 }
+"""Each kind of backbone: the dataclass that describes it, and the module."""
+
+
+def new_backbone(network: str, settings: Mapping[str, Any], seed: int) -> Any:
+    """As training starts. Of `settings`, those that are part of the architecture are used."""
+    describe, make = NETWORKS[network]
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        return make(describe(**{field.name: settings[field.name] for field in fields(describe)}))
 
 
 def save_tensors(path: Path, tensors: Mapping[str, Tensor], description: Mapping[str, Any]) -> None:
@@ -63,10 +74,12 @@ def backbone_weights(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
 def load_run(path: Path) -> Model:
     tensors, description = load_tensors(weights_file(path))
 
-    def start() -> Model:
-        return _NETWORKS[description["network"]](description["architecture"], description["seed"])
+    def start(_seed: int = 0) -> Any:
+        return new_backbone(
+            description["network"], description["architecture"], description["seed"]
+        )
 
-    model = start()
+    model: Model = start().as_model("")
     model.module.load_state_dict(backbone_weights(tensors))
     name = path.resolve().name if path.is_dir() else path.stem
-    return replace(model, name=name, untrained=lambda _seed: start().module)
+    return replace(model, name=name, untrained=start)

@@ -127,10 +127,11 @@ def _model(name: str, model: Mapping[str, Any]) -> str:
     if not (given := model["input"]):
         return f"{name} ({counted(len(model['layers']), 'layer')} of given features)"
     frames = f"{given['frames']} frames of " if given["frames"] else ""
+    depth = f"; depth from {model['depth']}" if "depth" in model else ""
     fit = {"stretch": "", "pad": ", padded", "crop": ", cropped"}[given["fit"]]
     return (
         f"{name} ({counted(len(model['layers']), 'layer')}; {frames}{given['size'][0]} "
-        f"\N{MULTIPLICATION SIGN} {given['size'][1]} pixels{fit})"
+        f"\N{MULTIPLICATION SIGN} {given['size'][1]} pixels{fit}{depth})"
     )
 
 

@@ -9,12 +9,12 @@ import matplotlib.style
 import pandas as pd
 from matplotlib.figure import Figure
 
-from whatwhere.report import areas, compare, probe, style
+from whatwhere.report import areas, compare, correspondence, probe, style
 from whatwhere.results.findings import Findings
 
 REPORT = "report.html"
 FIGURES = "figures"
-_KINDS = {"compare": compare, "areas": areas, "probe": probe}
+_KINDS = {"compare": compare, "areas": areas, "probe": probe, "correspondence": correspondence}
 _OPEN_ROWS = 24
 
 

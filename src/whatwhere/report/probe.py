@@ -10,7 +10,12 @@ from whatwhere.report.parts import Methods, Section, in_words
 from whatwhere.results.findings import Findings
 from whatwhere.vocabulary import NO_PATHWAYS, UNTRAINED
 
-_AXES = {"coherence": "Coherence (%)", "duration": "Frames, at 50% coherence", "depth": "Layer"}
+_AXES = {
+    "coherence": "Coherence (%)",
+    "duration": "Frames, at 50% coherence",
+    "depth": "Layer",
+    "views": "Views remembered",
+}
 
 
 def finding(findings: Findings) -> str:
@@ -40,7 +45,7 @@ def sections(findings: Findings) -> Iterator[Section]:
         "probe; what "
         "training added is the distance between the two. The table is for each "
         "pathway's last layer.",
-        ("probe", _curves(findings)),
+        ("probe", curves_figure(findings)),
         findings.tables["probe"],
     )
     yield Section(
@@ -50,7 +55,7 @@ def sections(findings: Findings) -> Iterator[Section]:
     )
 
 
-def _curves(findings: Findings) -> Figure:
+def curves_figure(findings: Findings) -> Figure:
     table = findings.tables["curves"]
     curves = [curve for curve in _AXES if curve in set(table["curve"])]
     colours = style.colours(list(table["pathway"].unique()))

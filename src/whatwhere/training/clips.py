@@ -1,6 +1,5 @@
 """Batches of clips, from a folder of videos or from the generated world."""
 
-from dataclasses import fields
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +10,8 @@ from torch import Tensor
 from whatwhere.datasets.video_cache import Decoding
 from whatwhere.datasets.video_folder import VideoFolder
 from whatwhere.models import pathways
-from whatwhere.training.objective import WORLD, Batch, Objective, Settings
+from whatwhere.training.objective import Batch, Objective, Settings
+from whatwhere.vocabulary import WORLD
 from whatwhere.world.render import render
 from whatwhere.world.scenes import sample_scenes
 
@@ -107,10 +107,7 @@ class ClipObjective(Objective):
 
     def __init__(self, settings: ClipSettings, data: str, seed: int) -> None:
         super().__init__(settings, data, seed)
-        architecture = pathways.Architecture(
-            **{f.name: getattr(settings, f.name) for f in fields(pathways.Architecture)}
-        )
-        self.backbone, self.n_channels = pathways.untrained(architecture, seed), settings.width // 2
+        self.n_channels = settings.width // 2
         self._as_input = self.backbone.as_model("").as_input
         n_frames = self.n_blocks * pathways.BLOCK_FRAMES
         self.data = (

@@ -6,27 +6,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from whatwhere.models.gru import ConvGRU
 from whatwhere.models.processes import gather, process_index
 from whatwhere.training.clips import ClipObjective, ClipSettings
 from whatwhere.training.contrastive import contrastive_loss
 from whatwhere.training.objective import Batch
 
 N_SEEN, N_PREDICTED = 5, 3
-
-
-class ConvGRU(nn.Module):
-    def __init__(self, n_channels: int) -> None:
-        super().__init__()
-        self.update, self.reset, self.candidate = (
-            nn.Conv2d(2 * n_channels, n_channels, 1) for _ in range(3)
-        )
-        self.drop = nn.Dropout(0.1)
-
-    def forward(self, x: Tensor, state: Tensor) -> Tensor:
-        both = torch.cat([x, state], dim=1)
-        update, reset = self.update(both).sigmoid_(), self.reset(both).sigmoid_()
-        candidate = self.candidate(torch.cat([x, reset * state], dim=1)).tanh_()
-        return self.drop(torch.lerp(state.to(update.dtype), candidate, update))
 
 
 class CPC(ClipObjective):
@@ -69,7 +55,7 @@ class CPC(ClipObjective):
     def __init__(self, settings: ClipSettings, data: str, seed: int) -> None:
         super().__init__(settings, data, seed)
         n = self.n_channels
-        self.gru = ConvGRU(n)
+        self.gru = ConvGRU(n, nn.Conv2d, kernel=1, drop=0.1)
         self.predictor = nn.Sequential(nn.Conv2d(n, n, 1), nn.ReLU(), nn.Conv2d(n, n, 1))
         for name, parameter in (*self.gru.named_parameters(), *self.predictor.named_parameters()):
             (nn.init.orthogonal_ if name.endswith("weight") else nn.init.zeros_)(parameter)

@@ -157,7 +157,7 @@ class Loop:
         numbers = self._numbers(
             measures | {"gradient_norm": torch.nn.utils.get_total_norm(gradients)}
         )
-        self._optimizer.step()
+        self._objective.update(self._optimizer, self.history.step)
         return numbers
 
     def _record(self, *, validate: bool, save: bool) -> None:

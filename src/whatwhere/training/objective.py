@@ -1,5 +1,7 @@
 """What the loop needs of a training method, and the settings that all methods have."""
 
+import copy
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Protocol, TypeAlias
 
@@ -10,8 +12,8 @@ from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveIn
 from torch import Tensor, nn
 
 from whatwhere.errors import InputError, require_known
+from whatwhere.models.runs import new_backbone
 
-WORLD = "world"
 Batch: TypeAlias = Mapping[str, Tensor]
 
 
@@ -53,6 +55,7 @@ class Objective(nn.Module):
     def __init__(self, settings: Any, data: str, seed: int) -> None:
         super().__init__()
         self.settings = settings
+        self.backbone = new_backbone(self.network, settings.model_dump(), seed)
 
     @classmethod
     def resolve(cls, preset: str, recipe: str, changes: Mapping[str, Any]) -> Settings:
@@ -77,6 +80,10 @@ class Objective(nn.Module):
         """Roughly what a step holds for each sample."""
         raise NotImplementedError
 
+    def update(self, optimizer: torch.optim.Optimizer, step: int) -> None:
+        """Change the weights, once the gradients of `step` (from 0) are known."""
+        optimizer.step()
+
     def make_optimizer(self) -> torch.optim.Optimizer:
         trained = [parameter for parameter in self.parameters() if parameter.requires_grad]
         return torch.optim.Adam(
@@ -85,3 +92,25 @@ class Objective(nn.Module):
             weight_decay=self.settings.weight_decay,
             fused=True,
         )
+
+
+def frozen_copy(module: nn.Module) -> nn.Module:
+    return copy.deepcopy(module).requires_grad_(False)
+
+
+@torch.no_grad()
+def follow(follower: nn.Module, module: nn.Module, momentum: float) -> None:
+    """Move a frozen copy's weights a little toward the module's."""
+    for own, new in zip(follower.parameters(), module.parameters(), strict=True):
+        own.lerp_(new, 1 - momentum)
+
+
+def cosine(start: float, end: float, step: int, n_steps: int) -> float:
+    return end + (start - end) * (1 + math.cos(math.pi * step / n_steps)) / 2
+
+
+def set_warm_cosine_rate(optimizer: torch.optim.Optimizer, settings: Settings, step: int) -> None:
+    """The learning rate rises over the first 3% of the steps, then falls to zero at the last."""
+    warmed = min(1.0, (step + 1) / max(0.03 * settings.steps, 1))
+    for group in optimizer.param_groups:
+        group["lr"] = warmed * cosine(settings.learning_rate, 0, step, settings.steps)

@@ -20,12 +20,21 @@ from whatwhere.progress import say
 from whatwhere.storage.memory import Budget
 from whatwhere.training.action import Action
 from whatwhere.training.cpc import CPC
+from whatwhere.training.dino import DINO
 from whatwhere.training.launch import joined
 from whatwhere.training.loop import Loop
 from whatwhere.training.objective import Objective, Settings
 from whatwhere.training.run_folder import RunFolder
+from whatwhere.training.simclr import SimCLR
+from whatwhere.training.view_prediction import ViewPrediction
 
-OBJECTIVES: dict[str, type[Objective]] = {"cpc": CPC, "action": Action}
+OBJECTIVES: dict[str, type[Objective]] = {
+    "cpc": CPC,
+    "action": Action,
+    "grnn": ViewPrediction,
+    "simclr": SimCLR,
+    "dino": DINO,
+}
 
 
 def make_objective(name: str, settings: Settings, data: str, seed: int) -> Objective:

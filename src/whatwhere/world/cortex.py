@@ -60,6 +60,8 @@ SPECIES = {
 class Simulation:
     stimuli: Pixels
     """(n_stimuli, n_frames, size, size, 3)"""
+    depth: FloatArray | None
+    """(n_stimuli, size, size), for stills."""
     causes: dict[str, FloatArray]
     """For each stream, the (n_stimuli, n_causes) that drive it."""
     responses: dict[str, FloatArray]
@@ -96,8 +98,10 @@ def simulate(species: str, *, seed: int = 0, size: int = 64, **changes: float) -
         )
         noise = plan.noise * rng.normal(size=(plan.n_repeats, *signal.shape))
         responses[f"simulated-{species}{number}"] = (signal + noise).astype(np.float32)
+    seen = render(scenes, plan.n_frames, size)
     return Simulation(
-        render(scenes, plan.n_frames, size).colour,
+        seen.colour,
+        seen.depth[:, 0] if plan.n_frames == 1 else None,
         causes,
         responses,
         [area for area in plan.streams for _ in range(plan.n_units)],

@@ -1,0 +1,119 @@
+"""Depth for plain images: the data set's own, or a depth model's. It is never made up."""
+
+import functools
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from whatwhere.datasets.stimuli import Stimulus
+from whatwhere.devices import choose_device
+from whatwhere.errors import InputError, first_line
+from whatwhere.models.fingerprint import weights_digest
+from whatwhere.storage.cache import Cache
+from whatwhere.storage.hashing import digest
+
+DEFAULT_MODEL = "Intel/dpt-large"
+NEAR, FAR = 1.0, 5.0
+"""A depth model knows no scale or offset. Its nearest and farthest points are put at these."""
+
+
+class Depth:
+    """The data set's own maps, if every stimulus has one and no `model` is named."""
+
+    def __init__(self, stimuli: Sequence[Stimulus], model: str | None, device: str | None) -> None:
+        own = not model and all(stimulus.depth for stimulus in stimuli)
+        self._name, self._device = None if own else str(model or DEFAULT_MODEL), device
+        self.origin = "the data set's own maps" if self._name is None else Path(self._name).name
+
+    @functools.cached_property
+    def _estimator(self) -> tuple[Any, Any, str]:
+        try:
+            import transformers
+        except ImportError:
+            raise InputError(
+                "A GRNN needs depth: add a depth/ folder, or install the depth model's library "
+                'with pip install ".[depth]".'
+            ) from None
+        try:
+            network = transformers.AutoModelForDepthEstimation.from_pretrained(
+                self._name, use_safetensors=True, trust_remote_code=False
+            )
+            processor = transformers.AutoImageProcessor.from_pretrained(
+                self._name, trust_remote_code=False
+            )
+        except (OSError, ValueError) as error:
+            raise InputError(
+                f"The depth model {self._name} could not be loaded ({first_line(error)}); name "
+                "another, or add a depth/ folder."
+            ) from error
+        config = network.config
+        if (
+            config.model_type not in ("dpt", "depth_anything")
+            or getattr(config, "depth_estimation_type", "") == "metric"
+        ):
+            raise InputError(
+                f"{self._name} is not known to give inverse depth; use a DPT or a relative Depth "
+                "Anything model."
+            )
+        return (
+            network.to(choose_device(self._device)).eval(),
+            processor,
+            digest(weights_digest(network), processor.to_json_string()),
+        )
+
+    def digest(self, mapping: str) -> str:
+        return digest(self._estimator[2], mapping, NEAR, FAR) if self._name else "own"
+
+    def added(self, frames: Tensor, stimulus: Stimulus, mapping: str) -> Tensor:
+        """uint8 (n_frames, H, W, 3) to float (n_frames, H, W, 4)."""
+        if self._name is None and stimulus.depth:
+            if len(frames) > 1:
+                raise InputError(
+                    f"'{stimulus.name}' is a clip, which one depth map cannot serve; name a "
+                    "depth model."
+                )
+            own = torch.from_numpy(next(stimulus.depth.frames())())
+            depth = functional.interpolate(
+                own[None, None], frames.shape[1:3], mode="nearest-exact"
+            )[0]
+        else:
+            depth = torch.stack(
+                [_as_depth(self._inverse_depth(frame), mapping) for frame in frames]
+            )
+        if not (depth > 0).flatten(1).any(dim=1).all():
+            raise InputError(f"{self.origin} gave no usable depth for '{stimulus.name}'.")
+        return torch.cat([frames, depth[..., None]], dim=-1)
+
+    def _inverse_depth(self, frame: Tensor) -> Tensor:
+        network, processor, known = self._estimator
+
+        def estimate() -> dict[str, np.ndarray]:
+            with torch.no_grad():
+                inputs = processor(
+                    images=frame.numpy(), input_data_format="channels_last", return_tensors="pt"
+                )
+                output = network(**inputs.to(network.device)).predicted_depth.float()
+                return {
+                    "output": functional.interpolate(
+                        output[None], frame.shape[:2], mode="bilinear"
+                    )[0, 0]
+                    .cpu()
+                    .numpy()
+                }
+
+        return torch.tensor(
+            Cache().arrays(digest("depth", known, frame.numpy()), estimate)["output"]
+        )
+
+
+def _as_depth(output: Tensor, mapping: str) -> Tensor:
+    """A flat output gives no depth at all, rather than a wall."""
+    if mapping == "subtract":
+        return (output.max() - output) / 1000
+    nearness = (output - output.min()) / (output.max() - output.min())
+    return (1 / (1 / FAR + nearness * (1 / NEAR - 1 / FAR))).nan_to_num(0.0)
