@@ -60,7 +60,7 @@ def correspondence(
         for number in range(n_samples):
             rng = generator(seed, "correspondence", number)
             views = source.draw(rng, N_REMEMBERED + 1, network.architecture.size, held_out=True)
-            sample = matching.make_sample(views, rng, shift=True, n_points=matching.N_CANDIDATES)
+            sample = matching.make_sample(views, rng, shift=True, tight=network.architecture.tight)
             batch = matching.Sample(*(field[None].to(chosen) for field in sample))
             points = matching.surface_points(batch)
             near = matching.within_a_voxel(points.in_memory, network.architecture.grid // 4)
@@ -186,6 +186,7 @@ def _example(network: GRNN, batch: matching.Sample) -> dict[str, np.ndarray]:
         depth, intrinsics, batch.to_memory[0, [0, -1]], features.shape[-1]
     )
     arrays = {
+        "level": occupied[0].view(features.shape[2:]).sum(dim=(0, 2)).argmax(),
         "colour": colour.movedim(1, -1),
         "features": on_surfaces.unflatten(1, depth.shape[1:]),
         "predicted": network.occupancy_head(features[:1]).sigmoid()[0, 0],

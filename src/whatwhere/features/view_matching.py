@@ -15,8 +15,10 @@ from whatwhere.world.scenes import poses
 
 MAX_SIDE, JITTER = 20.0, 0.2
 """Metres."""
+TIGHT_JITTER = 0.04
+"""As a share of the side."""
 N_CANDIDATES = 1000
-SHIFT, TURN = (0.1, 0.2), 0.2
+SHIFT, TURN = (0.15, 0.25), 0.2
 """How far apart two grids are set: as a share of their side, and in radians."""
 
 Encode: TypeAlias = Callable[[Tensor, Tensor, Tensor, Tensor], Tensor]
@@ -37,11 +39,14 @@ class Sample(NamedTuple):
     """(n_points,) of the last view, drawn among those whose points lie in its grid."""
 
 
-def make_sample(views: Views, rng: np.random.Generator, *, shift: bool, n_points: int) -> Sample:
+def make_sample(views: Views, rng: np.random.Generator, *, tight: bool, shift: bool) -> Sample:
     """With `shift`, the last view's grid is moved and turned, so that position cannot answer."""
-    side = float(grids.extent(views.depth, views.intrinsics).max().clamp(max=MAX_SIDE))
-    fitted, n_views = grids.fitted_cube(torch.tensor(side)), len(views.depth)
-    cubes = fitted @ torch.from_numpy(poses(np.eye(3), rng.normal(0, JITTER, (n_views, 3)))).float()
+    centres, sides = grids.fit(views.depth, views.intrinsics, tight=tight)
+    side = sides.max().clamp(max=MAX_SIDE)
+    if not tight:
+        centres[:, 2] = side / 2
+    jitter = rng.normal(0, TIGHT_JITTER * float(side) if tight else JITTER, centres.shape)
+    cubes = grids.cube_at(centres + torch.from_numpy(jitter).float(), side.expand(len(sides)))
     to_memory = cubes[0] @ views.poses
     cubes[-1] = to_memory[-1]
     if shift:
@@ -50,7 +55,9 @@ def make_sample(views: Views, rng: np.random.Generator, *, shift: bool, n_points
         cubes[-1] = torch.from_numpy(poses(turn, way)).float() @ cubes[-1]
     points = cameras.transform(cubes[-1], cameras.unproject(views.depth[-1], views.intrinsics[-1]))
     usable = np.flatnonzero(grids.is_inside(points) & (views.depth[-1].flatten() > 0))
-    pixels = np.resize(rng.permutation(usable), n_points)
+    # With none in the grid, one that is outside stands in, and is never counted.
+    usable = usable if len(usable) else np.zeros(1, int)
+    pixels = np.resize(rng.permutation(usable), N_CANDIDATES)
     return Sample(
         views.colour, views.depth, views.intrinsics, cubes, to_memory, torch.from_numpy(pixels)
     )
@@ -98,13 +105,14 @@ def surface_points(batch: Sample) -> Points:
         batch.pixels[..., None], dim=1
     )
     in_memory = cameras.transform(batch.to_memory[:, -1], points)
-    covered = grids.is_inside(in_memory) & (points[..., 2] > 0)
+    in_target = cameras.transform(batch.cubes[:, -1], points)
+    covered = grids.is_inside(in_memory) & grids.is_inside(in_target) & (points[..., 2] > 0)
     in_views = cameras.transform(batch.to_memory[:, :-1].inverse(), in_memory[:, None])
     seen = (
         cameras.is_seen(in_views, batch.depth[:, :-1], batch.intrinsics[:, :-1]).mT
         & covered[..., None]
     )
-    return Points(in_memory, cameras.transform(batch.cubes[:, -1], points), covered, seen)
+    return Points(in_memory, in_target, covered, seen)
 
 
 def unit_features(grid: Tensor, points: Tensor) -> Tensor:

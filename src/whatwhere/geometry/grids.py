@@ -11,16 +11,26 @@ from torch.nn import functional
 from whatwhere.geometry.cameras import look_up, project, transform, unproject
 
 
-def fitted_cube(side: Tensor) -> Tensor:
-    """(n,) to (n, 4, 4): a cube of that side straight ahead, with one face through the camera."""
+def cube_at(centre: Tensor, side: Tensor) -> Tensor:
+    """(n, 4, 4), from (n, 3) and (n,)."""
     cube = torch.diag_embed(torch.stack([2 / side] * 3 + [torch.ones_like(side)], dim=-1))
-    cube[..., 2, 3] = -1
+    cube[:, :3, 3] = -2 * centre / side[:, None]
     return cube
 
 
-def extent(depth: Tensor, intrinsics: Tensor) -> Tensor:
-    """The largest coordinate of any point of each (..., H, W) view."""
-    return unproject(depth, intrinsics).abs().amax(dim=(-2, -1))
+def fit(depth: Tensor, intrinsics: Tensor, *, tight: bool) -> tuple[Tensor, Tensor]:
+    """The centre and side of a cube for each (n, H, W) view.
+
+    A loose one reaches from the camera to the largest coordinate. A few far points then leave most
+    of it empty; a tight one is a fifth wider than the middle 90% of the points.
+    """
+    points = unproject(depth, intrinsics)
+    if not tight:
+        side = points.abs().amax(dim=(1, 2))
+        return functional.pad(side[:, None] / 2, (2, 0)), side
+    known = points.where(points[..., 2:] > 0, torch.nan)
+    low, high = known.nanquantile(points.new_tensor([0.05, 0.95]), dim=1)
+    return (low + high) / 2, 1.2 * (high - low).amax(dim=-1).clamp(min=1e-6)
 
 
 def is_inside(points: Tensor) -> Tensor:

@@ -41,6 +41,8 @@ class Architecture:
     width: int = 32
     size: int = 256
     """Of a view, in pixels."""
+    tight: bool = True
+    """Fit the cube to the bulk of a view's points, not to the farthest."""
     memory: Literal["mean", "gru"] = "mean"
     inverse_depth: Literal["reciprocal", "subtract"] = "reciprocal"
     """How a depth model's output becomes depth."""
@@ -158,14 +160,8 @@ class GRNN(nn.Module):
             .to(depth)
             .expand(len(depth), 3, 3)
         )
-        depth = depth / grids.extent(depth, intrinsics)[:, None, None]
-        grid = grids.voxelize(
-            colour,
-            depth,
-            intrinsics,
-            grids.fitted_cube(depth.new_ones(len(depth))),
-            self.architecture.grid,
-        )
+        cubes = grids.cube_at(*grids.fit(depth, intrinsics, tight=self.architecture.tight))
+        grid = grids.voxelize(colour, depth, intrinsics, cubes, self.architecture.grid)
         layers = [self.get_submodule(name) for name in LAYERS]
         # One image at a time: the first block's output alone can take hundreds of megabytes.
         each = [[shrunk(x) for x in self.layers_of(one)] for one in grid.split(1)]

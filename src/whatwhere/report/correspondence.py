@@ -58,7 +58,7 @@ def _example(findings: Findings) -> Figure:
     painted = np.nan_to_num(
         (features @ leading.T - low) / np.maximum(high - low, 1e-9), nan=1
     ).clip(0, 1)
-    level = np.nansum(observed, axis=(0, 2)).argmax()
+    level = int(findings.arrays["level"])
     images = {
         "First view": colour[0].clip(0, 1),
         "Its features": painted[0],

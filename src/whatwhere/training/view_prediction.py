@@ -8,7 +8,7 @@ from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveIn
 from torch import Tensor
 from torch.nn import functional
 
-from whatwhere.datasets.views import open_views
+from whatwhere.datasets.views import Views, open_views
 from whatwhere.features import view_matching as matching
 from whatwhere.geometry import cameras, grids
 from whatwhere.models.processes import gather
@@ -26,6 +26,7 @@ class ViewSettings(Settings, frozen=True):
     grid: PositiveInt = 144
     width: PositiveInt = 32
     size: PositiveInt = 256
+    tight: bool = True
     memory: Literal["mean", "gru"] = "mean"
     inverse_depth: Literal["reciprocal", "subtract"] = "reciprocal"
     views: PositiveInt = 1
@@ -34,6 +35,8 @@ class ViewSettings(Settings, frozen=True):
     """Contrast this many voxels from anywhere in the grid; with 0, a thousand surface points."""
     shift: bool = True
     """Move and turn the two grids against each other."""
+    augment: bool = True
+    """Recolour and mirror the scenes."""
     queue: NonNegativeInt = 0
     """Earlier keys to use as negatives; with 0, the sample's other points."""
     momentum: NonNegativeFloat = 0.0
@@ -46,23 +49,32 @@ class ViewSettings(Settings, frozen=True):
     weight_decay: NonNegativeFloat = 0.0
 
 
+def _augmented(views: Views, rng: np.random.Generator) -> Views:
+    """Another scene from the same views: recoloured, and mirrored half of the time."""
+    gain = rng.uniform(0.7, 1.3, (3, 1, 1)) * rng.uniform(0.85, 1.15, (len(views.depth), 1, 1, 1))
+    colour = (views.colour[:, rng.permutation(3)] * torch.from_numpy(gain).float()).clamp(max=1)
+    if rng.random() < 0.5:
+        return views._replace(colour=colour)
+    intrinsics, mirror = views.intrinsics.clone(), torch.diag(torch.tensor([-1.0, 1, 1, 1]))
+    intrinsics[:, 0, 2] = views.depth.shape[-1] - 1 - intrinsics[:, 0, 2]
+    return Views(colour.flip(-1), views.depth.flip(-1), intrinsics, mirror @ views.poses @ mirror)
+
+
 class ViewBatches:
     def __init__(self, data: str, settings: ViewSettings) -> None:
         self._source, self._settings = open_views(data), settings
         self.digest, self.notes = self._source.digest, self._source.notes
 
     def batch(self, rng: np.random.Generator, size: int, share: slice, *, held_out: bool) -> Batch:
-        own = self._settings
-        samples = [
+        own, samples = self._settings, []
+        for each in rng.spawn(size)[share]:
+            views = self._source.draw(each, own.views + 1, own.size, held_out=held_out)
+            if own.augment and not held_out:
+                views = _augmented(views, each)
             # Held-out grids are always shifted, or the measure would reward position.
-            matching.make_sample(
-                self._source.draw(each, own.views + 1, own.size, held_out=held_out),
-                each,
-                shift=own.shift or held_out,
-                n_points=matching.N_CANDIDATES,
+            samples.append(
+                matching.make_sample(views, each, tight=own.tight, shift=own.shift or held_out)
             )
-            for each in rng.spawn(size)[share]
-        ]
         return matching.stacked(samples)._asdict()
 
 
@@ -85,7 +97,7 @@ class ViewPrediction(Objective):
             "width": 16,
             "size": 128,
             "batch_size": 1,
-            "steps": 1500,
+            "steps": 1200,
             "learning_rate": 3e-3,
             "validate_every": 100,
             "validation_batches": 16,
@@ -103,6 +115,8 @@ class ViewPrediction(Objective):
     recipes: ClassVar[dict[str, dict[str, Any]]] = {
         "default": {},
         "paper": {
+            "tight": False,
+            "augment": False,
             "voxels": 2,
             "shift": False,
             "queue": 20_000,
