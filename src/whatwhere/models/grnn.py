@@ -43,7 +43,8 @@ class Architecture:
     """Of a view, in pixels."""
     tight: bool = True
     """Fit the cube to the bulk of a view's points, not to the farthest."""
-    memory: Literal["mean", "gru"] = "mean"
+    merge: Literal["mean", "gru"] = "mean"
+    """How the memory takes in several views."""
     inverse_depth: Literal["reciprocal", "subtract"] = "reciprocal"
     """How a depth model's output becomes depth."""
 
@@ -125,7 +126,7 @@ class GRNN(nn.Module):
         self.architecture, width = architecture, architecture.width
         self.encoder, self.occupancy_head = Encoder(width), nn.Conv3d(width, 1, 1)
         self.gru = (
-            ConvGRU(width, nn.Conv3d, kernel=3, drop=0.0) if architecture.memory == "gru" else None
+            ConvGRU(width, nn.Conv3d, kernel=3, drop=0.0) if architecture.merge == "gru" else None
         )
         for name in LAYERS:
             self.add_module(name, nn.Identity())
@@ -152,8 +153,8 @@ class GRNN(nn.Module):
             state = torch.where(mask, self.gru(view, state).float(), state)
         return state
 
-    def forward(self, rgbd: Tensor) -> Tensor:
-        """Every layer, for (n, 4, H, W) images: colour from 0 to 1, then depth in any unit."""
+    def grids_of(self, rgbd: Tensor) -> Tensor:
+        """From (n, 4, H, W) images: colour from 0 to 1, then depth in any unit."""
         colour, depth = rgbd[:, :3], rgbd[:, 3]
         intrinsics = (
             cameras.from_field_of_view(FIELD_OF_VIEW, *depth.shape[1:])
@@ -161,10 +162,13 @@ class GRNN(nn.Module):
             .expand(len(depth), 3, 3)
         )
         cubes = grids.cube_at(*grids.fit(depth, intrinsics, tight=self.architecture.tight))
-        grid = grids.voxelize(colour, depth, intrinsics, cubes, self.architecture.grid)
+        return grids.voxelize(colour, depth, intrinsics, cubes, self.architecture.grid)
+
+    def forward(self, rgbd: Tensor) -> Tensor:
+        """Passes each of `LAYERS` through the submodule of its name, where it can be read."""
         layers = [self.get_submodule(name) for name in LAYERS]
         # One image at a time: the first block's output alone can take hundreds of megabytes.
-        each = [[shrunk(x) for x in self.layers_of(one)] for one in grid.split(1)]
+        each = [[shrunk(x) for x in self.layers_of(self.grids_of(one))] for one in rgbd.split(1)]
         return [
             layer(torch.cat(own))
             for layer, own in zip(layers, zip(*each, strict=True), strict=True)

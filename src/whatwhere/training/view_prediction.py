@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from whatwhere.datasets.views import Views, open_views
+from whatwhere.errors import InputError
 from whatwhere.features import view_matching as matching
 from whatwhere.geometry import cameras, grids
 from whatwhere.models.processes import gather
@@ -27,7 +28,7 @@ class ViewSettings(Settings, frozen=True):
     width: PositiveInt = 32
     size: PositiveInt = 256
     tight: bool = True
-    memory: Literal["mean", "gru"] = "mean"
+    merge: Literal["mean", "gru"] = "mean"
     inverse_depth: Literal["reciprocal", "subtract"] = "reciprocal"
     views: PositiveInt = 1
     """That are remembered, to predict one more."""
@@ -130,6 +131,10 @@ class ViewPrediction(Objective):
 
     def __init__(self, settings: ViewSettings, data: str, seed: int) -> None:
         super().__init__(settings, data, seed)
+        if settings.merge == "gru" and settings.views < 2:
+            raise InputError(
+                "The GRU merges several views, and would learn nothing from one; set views to 2 or more."
+            )
         self.data = ViewBatches(data, settings)
         self.slow: Any = frozen_copy(self.backbone) if settings.momentum else None
         self.register_buffer(

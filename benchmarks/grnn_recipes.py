@@ -1,0 +1,50 @@
+"""Held-out correspondence against training time: our recipe, and the authors' two voxels a sample.
+
+Run ``python -m benchmarks.grnn_recipes RGBD_FOLDER OUT``. Both get the same grid and cube. The
+level to reach is 40% and twice the untrained network's; theirs is given five times as long as ours
+took to reach it.
+"""
+
+import sys
+from pathlib import Path
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+import whatwhere as ww
+
+EVERY = 100
+
+
+def curve(data, out, **options):
+    ww.train("grnn", data, out=out, preset="laptop", tight=True, validation_batches=32, **options)
+    return pd.read_csv(out / "metrics.csv")
+
+
+def main(data, out):
+    curves = {"default": curve(data, out / "default", validate_every=EVERY)}
+    level = max(0.4, 2 * curves["default"]["val_correspondence"][0])
+    reached = curves["default"].query(f"val_correspondence >= {level}")["seconds"].min()
+    allowed = 5 * (reached if reached == reached else curves["default"]["seconds"].max())
+    steps = 0
+    while steps == 0 or curves["paper"]["seconds"].max() < allowed:
+        steps += 3 * EVERY
+        curves["paper"] = curve(
+            data, out / "paper", recipe="paper", steps=steps, validate_every=3 * EVERY
+        )
+    figure = Figure((4.5, 3), layout="constrained")
+    ax = figure.subplots()
+    for name, own in curves.items():
+        ax.plot(own["seconds"], own["val_correspondence"], marker=".", label=f"{name} recipe")
+        first = own.query(f"val_correspondence >= {level}")["seconds"].min()
+        print(
+            f"{name}: {level:.1%} reached at {first:.0f} s; at best {own['val_correspondence'].max():.1%} in {own['seconds'].max():.0f} s"
+        )
+    ax.axhline(level, color="grey", linestyle=":", label="twice untrained")
+    ax.set(xlabel="Seconds of training", ylabel="Held-out correspondence", ylim=(0, 1))
+    ax.legend(frameon=False)
+    figure.savefig(out / "grnn-recipes.png", dpi=150)
+
+
+if __name__ == "__main__":
+    main(*map(Path, sys.argv[1:]))
