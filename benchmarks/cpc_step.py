@@ -1,6 +1,7 @@
 """A full-size two-pathway CPC step, against plain PyTorch."""
 
 import contextlib
+import copy
 
 import numpy as np
 import torch
@@ -17,6 +18,7 @@ def twins(batch_size, *, drop=False, size=64, **architecture):
     ours = make_objective(
         "cpc", CPC.resolve("full", "paper", {"size": size, **architecture}), "world", 0
     )
+    ours.backbone.stem.norm.weight.data[::3] *= -1
     plain = PlainCPC(drop=drop, **architecture)
     plain.load_state_dict(ours.state_dict())
     for module in ours.modules():
@@ -56,14 +58,18 @@ def step(which, batch_size):
 
 
 def main():
-    ours, plain, clips, blocks = twins(4)
-    losses = ours({"clips": clips})["loss"], plain(blocks)
+    ours, plain, clips, blocks = twins(2)
+    exact = copy.deepcopy(plain).double()
+    losses = ours({"clips": clips})["loss"], plain(blocks), exact(blocks.double()).float()
     sum(losses).backward()
-    torch.testing.assert_close(*losses, rtol=1e-4, atol=0)
+    torch.testing.assert_close(losses[0], losses[2], rtol=1e-5, atol=0)
+    errors = [gradient_error(model, exact) for model in (ours, plain)]
     print(
-        f"Without dropout, the gradients differ by {gradient_error(ours, plain):.1e} of their norm."
+        "Without dropout, gradients are off from float64 by {:.1e} (ours) and {:.1e} (plain).".format(
+            *errors
+        )
     )
-    assert gradient_error(ours, plain) < 1e-2
+    assert errors[0] < max(1e-3, 3 * errors[1])
     for batch_size in (4, 16):
         own = measure(step, "ours", batch_size)
         report(

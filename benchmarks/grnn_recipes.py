@@ -38,7 +38,8 @@ def main(data, out):
         ax.plot(own["seconds"], own["val_correspondence"], marker=".", label=f"{name} recipe")
         first = own.query(f"val_correspondence >= {level}")["seconds"].min()
         print(
-            f"{name}: {level:.1%} reached at {first:.0f} s; at best {own['val_correspondence'].max():.1%} in {own['seconds'].max():.0f} s"
+            f"{name}: {level:.1%} reached at {first:.0f} s; at best "
+            f"{own['val_correspondence'].max():.1%} in {own['seconds'].max():.0f} s"
         )
     ax.axhline(level, color="grey", linestyle=":", label="twice untrained")
     ax.set(xlabel="Seconds of training", ylabel="Held-out correspondence", ylim=(0, 1))

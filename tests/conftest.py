@@ -1,4 +1,6 @@
+import http.server
 import os
+import threading
 from pathlib import Path
 
 import pytest
@@ -23,3 +25,30 @@ def data():
     if not folder.is_dir():
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"no real data in {folder}")
     return folder
+
+
+class _Handler(http.server.BaseHTTPRequestHandler):
+    def do_GET(self):
+        start = int(self.headers.get("Range", "bytes=0-")[6:-1])
+        self.server.asked.append((self.path, start))
+        if (body := self.server.files.get(self.path, self.server.otherwise)) is None:
+            self.send_error(404)
+            return
+        self.send_response(206 if start else 200)
+        self.send_header("Content-Length", str(len(body) - start))
+        self.end_headers()
+        self.wfile.write(body[start : start + self.server.cut])
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def server():
+    """On loopback. It serves `files`, or else `otherwise`, and stops each answer after `cut` bytes."""
+    with http.server.HTTPServer(("127.0.0.1", 0), _Handler) as running:
+        running.files, running.otherwise, running.asked, running.cut = {}, None, [], 10**9
+        running.url = f"http://127.0.0.1:{running.server_port}"
+        threading.Thread(target=running.serve_forever, args=[0.01]).start()
+        yield running
+        running.shutdown()

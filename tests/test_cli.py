@@ -64,3 +64,15 @@ def test_the_demo_leaves_a_report_a_run_and_a_template(tmp_path):
     assert summary.loc[("gabor", "VISam"), "score"] > summary.loc[("pixels", "VISam"), "low"]
     assert (out / "small-cpc/model.safetensors").exists()
     assert (out / "dataset/simulated-mouse1/trials.csv").exists()
+
+
+def test_check_says_what_was_understood_and_names_every_bad_stimulus(tmp_path):
+    write_folder(tmp_path)
+    done = command("check", tmp_path)
+    assert done.returncode == 0
+    assert done.stdout.splitlines()[1].split()[:6] == ["m1", "V4", "ventral", "24", "15", "2"]
+    for name in ("img1", "img7"):
+        (tmp_path / f"stimuli/{name}.png").write_text("damaged")
+    done = command("check", tmp_path)
+    assert done.returncode == 1
+    assert done.stderr.count("cannot be read as an image") == 2

@@ -19,7 +19,12 @@ _HOMES = {
     "load_dataset": "datasets.load",
     "load_model": "models.load",
     "load_result": "api.result",
+    "check": "api.checking",
     "demo": "api.demo",
+    "dorsal_units": "api.networks",
+    "fetch": "api.fetching",
+    "similarity": "api.networks",
+    "study": "studies.run",
     "probe": "api.probing",
     "simulate": "api.simulation",
     "train": "api.training",
@@ -31,24 +36,32 @@ __all__ = [
     "Model",
     "Result",
     "areas",
+    "check",
     "compare",
     "demo",
+    "dorsal_units",
     "extract",
+    "fetch",
     "layers",
     "load_dataset",
     "load_model",
     "load_result",
     "probe",
+    "similarity",
     "simulate",
     "stats",
+    "study",
     "train",
     "world",
 ]
 
 if TYPE_CHECKING:
     from whatwhere import stats, world
+    from whatwhere.api.checking import check
     from whatwhere.api.demo import demo
     from whatwhere.api.features import extract, layers
+    from whatwhere.api.fetching import fetch
+    from whatwhere.api.networks import dorsal_units, similarity
     from whatwhere.api.probing import probe
     from whatwhere.api.result import Result, load_result
     from whatwhere.api.scoring import areas, compare
@@ -59,6 +72,7 @@ if TYPE_CHECKING:
     from whatwhere.errors import InputError
     from whatwhere.models.load import load_model
     from whatwhere.models.model import Features, Model
+    from whatwhere.studies.run import study
 
 
 def __getattr__(name: str) -> Any:

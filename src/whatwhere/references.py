@@ -50,3 +50,10 @@ CARON = (
     "Caron M, Touvron H, Misra I, et al. (2021). Emerging properties in self-supervised vision "
     "transformers. ICCV."
 )
+DE_VRIES = (
+    "de Vries SEJ, Lecoq JA, Buice MA, et al. (2020). A large-scale standardized physiological "
+    "survey reveals functional organization of the mouse visual cortex. Nature Neuroscience 23, 138-151."
+)
+FEICHTENHOFER = (
+    "Feichtenhofer C, Fan H, Malik J, He K (2019). SlowFast networks for video recognition. ICCV."
+)

@@ -7,6 +7,7 @@ SHARED = "shared"
 
 SPLIT_HALF = "split-half"
 BETWEEN_SUBJECTS = "between subjects"
+HALVES = "agreement of halves"
 FROM_REPEATS = "explainable variance"
 
 UNTRAINED = "untrained"
@@ -14,3 +15,17 @@ UNTRAINED = "untrained"
 
 WORLD = "world"
 """The generated world, where a folder of data would stand."""
+
+STREAM_REGIONS = {
+    "early": "early",
+    "midventral": "ventral",
+    "midlateral": "lateral",
+    "midparietal": "dorsal",
+    "ventral": "ventral",
+    "lateral": "lateral",
+    "parietal": "dorsal",
+}
+"""The seven human regions, in the order of their numbers on maps, and the stream of each.
+
+Smaller regions lie inside these, and are given no stream, so that none counts twice.
+"""

@@ -24,7 +24,7 @@ def test_unprojecting_and_projecting_is_a_round_trip(seed):
     intrinsics = torch.tensor([[fx, 0, cx], [0, fy, cy], [0, 0, 1]])
     points = cameras.unproject(depth, intrinsics)
     np.testing.assert_allclose(
-        points[7 * 2 + 3], depth[2, 3] * np.array([(3 - cx) / fx, (2 - cy) / fy, 1])
+        points[7 * 2 + 3], depth[2, 3].item() * np.array([(3 - cx) / fx, (2 - cy) / fy, 1])
     )
     np.testing.assert_allclose(
         cameras.project(points, intrinsics), np.indices((5, 7))[::-1].reshape(2, -1).T, atol=1e-9

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from whatwhere.analysis import paper
 from whatwhere.analysis.evidence import Method
 from whatwhere.analysis.record import base_record, dataset_record
 from whatwhere.analysis.tables import Tables
@@ -21,8 +22,10 @@ def compare(
 ) -> Findings:
     evidence = {source.name: method.evidence(source) for source in sources}
     tables = Tables(method, evidence, dataset.streams)
-    made = tables.all()
-    notes = [*dataset.notes, *method.notes, *tables.notes]
+    made, by_paper = tables.all(), settings["protocol"] == "paper"
+    if by_paper and "units" in made:
+        made = paper.with_the_authors_tests(made)
+    notes = [*[paper.NOTE] * by_paper, *dataset.notes, *method.notes, *tables.notes]
     notes += [f"{model}: {note}" for model, own in evidence.items() for note in own.notes]
     if any(1 < len(facts.subjects) < MIN_SUBJECTS for facts in method.areas.values()):
         notes.append(

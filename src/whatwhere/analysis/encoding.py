@@ -215,7 +215,10 @@ class Encoding:
             own = [fits[layer][subject.name] for layer in evidence.layers]
             for index, (area, members) in enumerate(subject.members.items()):
                 scored, place = members & subject.scored, (subject.name, area)
-                evidence.add(place, _layer_scores(own, index, members, scored))
+                overall = np.array([fit["r2"][scored].mean() for fit in own])
+                evidence.add(
+                    place, _layer_scores(own, index, self._choosing(own, members, overall), overall)
+                )
                 layer = int(evidence.held_out[place][WHOLE].chosen.argmax())
                 columns = {name: own[layer][name] for name in _PER_UNIT} | {
                     "unit": subject.units,
@@ -223,6 +226,12 @@ class Encoding:
                 }
                 evidence.units[place] = {name: values[scored] for name, values in columns.items()}
         return evidence
+
+    def _choosing(
+        self, fits: Sequence[Fit], members: np.ndarray, overall: FloatArray
+    ) -> FloatArray:
+        """What picks the layer: cross-validation inside the training part."""
+        return np.array([fit["validated"][members].mean() for fit in fits])
 
     def _fits(self, source: FeatureSource) -> dict[str, dict[str, Fit]]:
         """By layer and subject. Each is cached as it is made, so a killed job resumes."""
@@ -307,12 +316,8 @@ class _Regression:
 
 
 def _layer_scores(
-    fits: list[Fit], area: int, members: np.ndarray, scored: np.ndarray
+    fits: list[Fit], area: int, choosing: FloatArray, overall: FloatArray
 ) -> LayerScores:
-    """Cross-validation inside the training part chooses the layer, in every draw alike."""
-    choosing = np.array([fit["validated"][members].mean() for fit in fits])
-    overall = np.array([fit["r2"][scored].mean() for fit in fits])
-
     def with_choice(draws: FloatArray) -> FloatArray:
         return np.stack([np.broadcast_to(choosing, draws.shape), draws])[:, :, None]
 

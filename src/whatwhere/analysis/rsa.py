@@ -30,6 +30,8 @@ _BYTES_PER_ENTRY = 24
 
 
 class RSA:
+    variant = "default"
+
     def __init__(
         self, dataset: Dataset, *, metric: str | None, resample: str, seed: int, budget: Budget
     ) -> None:
@@ -151,6 +153,7 @@ class RSA:
         blocks = [[int(c), s.start] for c, s in zip(self._clip, self._stimuli, strict=True)]
         key = digest(
             "rsa",
+            self.variant,
             _VERSION,
             layers,
             self.data_digest,

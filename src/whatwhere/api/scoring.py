@@ -19,12 +19,12 @@ def compare(
     dataset: Dataset | Folder,
     *,
     method: str | None = None,
+    protocol: str = "default",
     metric: str | None = None,
     layers: Sequence[str] | Mapping[str, Sequence[str]] | None = None,
     readout: str = "full",
     subjects: Sequence[str] | None = None,
     areas: Sequence[str] | None = None,
-    space: str | None = None,
     lag: float | str = 0.0,
     pool: bool = False,
     resample: str = "stimuli",
@@ -40,6 +40,8 @@ def compare(
     ----------
     method
         "rsa" or "encoding". By default encoding for NSD and Algonauts, and otherwise RSA.
+    protocol
+        "paper" scores as the two papers did, for comparing with their figures.
     metric
         For RSA: "tau-b" (the default), "tau-a" or "spearman".
     layers
@@ -47,8 +49,6 @@ def compare(
         A model that has none of the named layers keeps its default ones.
     readout
         "full" maps or tokens, "pooled" over them, or "cls" for the class token.
-    space
-        For NSD: "func1pt8mm" or "fsaverage".
     lag
         The responses' delay behind a movie: seconds, or text such as "6frames".
     pool
@@ -62,22 +62,27 @@ def compare(
         A folder to save the result in.
     """
     check_output(out)
+    require_known("protocol", protocol, ("default", "paper"))
     budget, data = (
         Budget(memory),
-        _arranged(load_dataset(dataset, subjects=subjects, areas=areas, space=space), lag, pool),
+        _arranged(load_dataset(dataset, subjects=subjects, areas=areas), lag, pool),
     )
     require_known("method", method := method or data.method, ("rsa", "encoding"))
     if method == "encoding" and (metric not in (None, "r2") or resample != "stimuli"):
         raise InputError("Encoding is scored by R^2 over stimuli; metric and resample are for RSA.")
 
+    from whatwhere.analysis import paper
     from whatwhere.analysis.compare import compare as run
     from whatwhere.analysis.encoding import Encoding
     from whatwhere.analysis.rsa import RSA
     from whatwhere.features.source import make_sources
     from whatwhere.models.load import load_models
 
+    by_paper, loaded = protocol == "paper", load_models(models, seed=seed)
+    if by_paper and method == "rsa":
+        loaded = [paper.as_the_authors_show(model) for model in loaded]
     sources = make_sources(
-        load_models(models, seed=seed),
+        loaded,
         data.stimuli,
         layers,
         readout=readout,
@@ -86,11 +91,21 @@ def compare(
         depth_model=depth_model,
     )
     scoring = (
-        RSA(data, metric=metric, resample=resample, seed=seed, budget=budget)
+        (paper.PaperRSA if by_paper else RSA)(
+            data, metric=metric, resample=resample, seed=seed, budget=budget
+        )
         if method == "rsa"
-        else Encoding(data, sources, seed=seed, device=device, budget=budget)
+        else (paper.PaperEncoding if by_paper else Encoding)(
+            data, sources, seed=seed, device=device, budget=budget
+        )
     )
-    settings = {"method": method, "readout": readout, "lag": lag, "pool": pool}
+    settings = {
+        "method": method,
+        "protocol": protocol,
+        "readout": readout,
+        "lag": lag,
+        "pool": pool,
+    }
     return Result.of(run(sources, data, scoring, settings, seed), out)
 
 
@@ -102,7 +117,6 @@ def areas(
     dorsal: str | None = None,
     subjects: Sequence[str] | None = None,
     areas: Sequence[str] | None = None,
-    space: str | None = None,
     pool: bool = False,
     seed: int = 0,
     memory: str | int | None = None,
@@ -116,7 +130,7 @@ def areas(
     from whatwhere.analysis.areas import compare_areas
 
     check_output(out)
-    data = _arranged(load_dataset(dataset, subjects=subjects, areas=areas, space=space), 0.0, pool)
+    data = _arranged(load_dataset(dataset, subjects=subjects, areas=areas), 0.0, pool)
     return Result.of(
         compare_areas(
             data, metric=metric, ventral=ventral, dorsal=dorsal, seed=seed, budget=Budget(memory)

@@ -2,8 +2,12 @@
 
 from dataclasses import dataclass, replace
 
-from whatwhere.datasets.dataset import Dataset
+import numpy as np
+
+from whatwhere.datasets import nsd_regions
+from whatwhere.datasets.dataset import Dataset, Matrices, Recording
 from whatwhere.models.model import Features
+from whatwhere.report.maps import flat_surface
 from whatwhere.world import cortex
 
 
@@ -43,4 +47,25 @@ def simulate(
         stream: Features({"causes": values}, name=f"{stream} causes", ids=ids)
         for stream, values in made.causes.items()
     }
+    if species == "human":
+        dataset = replace(
+            dataset, subjects={name: _on_the_surface(own) for name, own in dataset.subjects.items()}
+        )
     return Simulated(replace(dataset, stimuli=named), causes, made.ceiling)
+
+
+def _on_the_surface(recording: Recording | Matrices) -> Recording:
+    """So that maps can be drawn: a patch of the left hemisphere for each area, with no claim to anatomy."""
+    assert isinstance(recording, Recording)
+    points, faces = flat_surface()
+    free, index = (
+        np.unique(faces[faces < points.shape[1]]),
+        np.empty(recording.responses.shape[1], int),
+    )
+    for area, units in recording.areas.items():
+        middle = [-70 if area.startswith("mid") else -120, 35 if area.endswith("parietal") else -45]
+        nearest = np.argsort(np.linalg.norm(points[0, free] - middle, axis=1))
+        index[units], free = np.resize(free[nearest], len(units)), free[nearest[len(units) :]]
+    return replace(
+        recording, space=nsd_regions.space(index, (2, nsd_regions.N_VERTICES), recording.areas)
+    )

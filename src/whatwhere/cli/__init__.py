@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 import whatwhere as ww
-from whatwhere.cli import models, scoring
+from whatwhere.cli import jobs, models, scoring
 from whatwhere.errors import InputError
 
 app = typer.Typer(
@@ -17,11 +17,15 @@ app = typer.Typer(
 )
 for command in (
     models.demo,
+    scoring.check,
     scoring.compare,
     scoring.areas,
     models.train,
     models.probe,
     scoring.layers,
+    scoring.similarity,
+    jobs.study,
+    jobs.fetch,
 ):
     app.command()(command)
 

@@ -1,12 +1,13 @@
 """Options that several commands share."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
 MODELS = (
-    "pixels, gabor, untrained-1p/2p/4p, cpc-1p/2p, action-1p/2p, timm:NAME, torchvision:NAME, "
+    "pixels, gabor, untrained-1p/2p/4p, cpc-1p/2p, action-1p/2p, simclr, slowfast, timm:NAME, "
+    "torchvision:NAME, "
     "file.py:function, or the path of a run or a published checkpoint."
 )
 
@@ -46,6 +47,13 @@ DepthModel = Annotated[
         "Intel/dpt-large]"
     ),
 ]
+Stimulus = Annotated[
+    str | None, Option(help="For Allen: natural_movie_one, _two, _three, or natural_scenes.")
+]
+Signal = Annotated[str | None, Option(help="For Allen: events or dff.  [default: events]")]
+Depths = Annotated[str | None, Option(help="For Allen: micrometres, or any.  [default: 175-275]")]
+Cre = Annotated[str | None, Option(help="For Allen: a Cre line, or any.  [default: Cux2-CreERT2]")]
+Models = Annotated[list[str], Option("--model", "-m", help=f"Repeat for each model. {MODELS}")]
 Pool = Annotated[bool, Option("--pool", help="Take the units of all subjects together.")]
 
 
@@ -54,3 +62,7 @@ def listed(values: list[str] | None) -> list[str] | None:
     return [
         name.strip() for value in values or () for name in value.split(",") if name.strip()
     ] or None
+
+
+def given(**options: str | None) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}

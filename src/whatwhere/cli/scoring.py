@@ -6,18 +6,20 @@ from typer import Option
 
 import whatwhere as ww
 from whatwhere.cli import options as o
-from whatwhere.cli.printing import show
+from whatwhere.cli.printing import print_table, show
+from whatwhere.errors import InputError
 
 Metric = Annotated[str | None, Option(help="For RSA: tau-b, tau-a or spearman.  [default: tau-b]")]
 
 
 def compare(
     dataset: o.DatasetPath,
-    model: Annotated[list[str], Option("--model", "-m", help=f"Repeat for each model. {o.MODELS}")],
+    model: o.Models,
     out: o.Out,
     method: Annotated[
         str | None, Option(help="rsa or encoding.  [default: encoding for NSD, else rsa]")
     ] = None,
+    protocol: Annotated[str, Option(help="paper scores as the two papers did.")] = "default",
     metric: Metric = None,
     layers: o.Layers = None,
     readout: Annotated[
@@ -26,6 +28,10 @@ def compare(
     subjects: o.Subjects = None,
     areas: o.Areas = None,
     space: o.Space = None,
+    stimulus: o.Stimulus = None,
+    signal: o.Signal = None,
+    depths: o.Depths = None,
+    cre: o.Cre = None,
     lag: Annotated[
         str, Option(help="The responses' delay behind a movie: seconds, or as in 6frames.")
     ] = "0",
@@ -39,16 +45,15 @@ def compare(
     memory: o.Memory = None,
 ) -> None:
     """Score models against the areas of a data set."""
+    options = o.given(space=space, stimulus=stimulus, signal=signal, depths=depths, cre=cre)
     result = ww.compare(
         model,
-        dataset,
+        ww.load_dataset(dataset, subjects=o.listed(subjects), areas=o.listed(areas), **options),
         method=method,
+        protocol=protocol,
         metric=metric,
         layers=o.listed(layers),
         readout=readout,
-        subjects=o.listed(subjects),
-        areas=o.listed(areas),
-        space=space,
         lag=lag,
         pool=pool,
         resample=resample,
@@ -70,6 +75,10 @@ def areas(
     subjects: o.Subjects = None,
     areas: o.Areas = None,
     space: o.Space = None,
+    stimulus: o.Stimulus = None,
+    signal: o.Signal = None,
+    depths: o.Depths = None,
+    cre: o.Cre = None,
     pool: o.Pool = False,
     seed: o.Seed = 0,
     device: Annotated[
@@ -78,14 +87,12 @@ def areas(
     memory: o.Memory = None,
 ) -> None:
     """Compare areas with each other, with V- and D-scores."""
+    options = o.given(space=space, stimulus=stimulus, signal=signal, depths=depths, cre=cre)
     result = ww.areas(
-        dataset,
+        ww.load_dataset(dataset, subjects=o.listed(subjects), areas=o.listed(areas), **options),
         metric=metric or "tau-b",
         ventral=ventral,
         dorsal=dorsal,
-        subjects=o.listed(subjects),
-        areas=o.listed(areas),
-        space=space,
         pool=pool,
         seed=seed,
         memory=memory,
@@ -109,3 +116,35 @@ def layers(
     )
     if not every:
         print(f"\nThese are read by default; --all lists all {len(table)}.")
+
+
+def similarity(
+    dataset: o.DatasetPath,
+    model: o.Models,
+    out: o.Out,
+    subjects: o.Subjects = None,
+    layers: o.Layers = None,
+    seed: o.Seed = 0,
+    device: o.Device = None,
+    memory: o.Memory = None,
+) -> None:
+    """Compare layers and pathways with each other."""
+    result = ww.similarity(
+        model,
+        dataset,
+        subjects=o.listed(subjects),
+        layers=o.listed(layers),
+        seed=seed,
+        device=device,
+        memory=memory,
+        out=out,
+    )
+    show(result, "summary", "model_a pathway_a model_b pathway_b score", out)
+
+
+def check(dataset: o.DatasetPath, seed: o.Seed = 0, memory: o.Memory = None) -> None:
+    """Say what was understood of a data set, and what is wrong."""
+    checked = ww.check(dataset, seed=seed, memory=memory)
+    print_table(checked.table, checked.notes)
+    if checked.faults:
+        raise InputError("\n".join(checked.faults))

@@ -12,12 +12,13 @@ from whatwhere.arrays import FloatArray, IntArray
 from whatwhere.datasets import nsd_regions
 from whatwhere.datasets.dataset import Dataset, Recording
 from whatwhere.datasets.nsd import image_id
-from whatwhere.datasets.nsd_betas import reading
 from whatwhere.datasets.nsd_regions import ATLASES, HEMISPHERES
+from whatwhere.datasets.reading import reading
 from whatwhere.datasets.stimuli import File, Stimulus
 from whatwhere.errors import InputError, require_known
 from whatwhere.parallel import spans
 from whatwhere.storage.hashing import digest, file_stamp
+from whatwhere.vocabulary import STREAM_REGIONS
 
 _IMAGE = re.compile(r"train-(\d+)_nsd-(\d+)\.png")
 
@@ -75,7 +76,7 @@ def read_algonauts(root: Path, subjects: Sequence[str] | None) -> Dataset:
             name: replace(r, stimulus=np.searchsorted(ids, r.stimulus))
             for name, r in recordings.items()
         },
-        nsd_regions.STREAMS,
+        STREAM_REGIONS,
         method="encoding",
         citations=[references.ALLEN_NSD, references.GIFFORD],
     )

@@ -9,6 +9,7 @@ from whatwhere.datasets import videos
 from whatwhere.datasets.dataset import Dataset, Recording
 from whatwhere.datasets.stimuli import File, Stimulus
 from whatwhere.errors import InputError
+from whatwhere.stats.repeats import repeat_numbers
 
 
 def with_lag(dataset: Dataset, lag: float | str) -> Dataset:
@@ -68,6 +69,8 @@ def with_lag(dataset: Dataset, lag: float | str) -> Dataset:
 
 
 def _frame_rate(stimulus: Stimulus) -> float:
+    if rate := getattr(stimulus.source, "frame_rate", None):
+        return float(rate)
     if not isinstance(stimulus.source, File):
         raise InputError(
             f"'{stimulus.name}' has no frame rate; give the lag in frames, as in 6frames."
@@ -83,7 +86,7 @@ def pooled(dataset: Dataset) -> Dataset:
             raise InputError(f"Pooling needs responses, but {name} has ready matrices.")
         recordings.append(subject)
     n_stimuli = len(dataset.stimuli)
-    slots = [_repeat_numbers(r.stimulus) * n_stimuli + r.stimulus for r in recordings]
+    slots = [repeat_numbers(r.stimulus) * n_stimuli + r.stimulus for r in recordings]
     trials = np.unique(
         np.concatenate([s[r.stimulus >= 0] for s, r in zip(slots, recordings, strict=True)])
     )
@@ -110,10 +113,3 @@ def pooled(dataset: Dataset) -> Dataset:
     )
     note = f"The units of {len(recordings)} subjects are pooled."
     return replace(dataset, subjects={"pooled": together}, notes=(*dataset.notes, note))
-
-
-def _repeat_numbers(stimulus: np.ndarray) -> np.ndarray:
-    order = np.argsort(stimulus, kind="stable")
-    numbers = np.empty(len(stimulus), np.int64)
-    numbers[order] = np.arange(len(stimulus)) - np.searchsorted(stimulus[order], stimulus[order])
-    return numbers

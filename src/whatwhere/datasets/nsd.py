@@ -14,16 +14,18 @@ from whatwhere import references
 from whatwhere.arrays import FloatArray, IntArray, Pixels
 from whatwhere.datasets import nsd_regions
 from whatwhere.datasets.dataset import Dataset, Recording
-from whatwhere.datasets.nsd_betas import Betas, open_image, reading, session_shape
+from whatwhere.datasets.nsd_betas import Betas, open_image, session_shape
 from whatwhere.datasets.nsd_regions import ATLASES, HEMISPHERES
+from whatwhere.datasets.reading import reading
 from whatwhere.datasets.stimuli import LazyFrame, Stimulus
 from whatwhere.errors import InputError, require_known, some
 from whatwhere.storage.hashing import digest, file_stamp
+from whatwhere.vocabulary import STREAM_REGIONS
 
 VOLUME, SURFACE = "func1pt8mm", "fsaverage"
-_DESIGN = "nsddata/experiments/nsd/nsd_expdesign.mat"
-_IMAGES = "nsddata_stimuli/stimuli/nsd/nsd_stimuli.hdf5"
-_BETAS = "nsddata_betas/ppdata/{subject}/{space}/betas_fithrf_GLMdenoise_RR"
+DESIGN = "nsddata/experiments/nsd/nsd_expdesign.mat"
+IMAGES = "nsddata_stimuli/stimuli/nsd/nsd_stimuli.hdf5"
+BETAS = "nsddata_betas/ppdata/{subject}/{space}/betas_fithrf_GLMdenoise_RR"
 _SESSION = re.compile(r"(?:[lr]h\.)?betas_session(\d+)\.(?:hdf5|nii\.gz|mgh)")
 
 
@@ -75,21 +77,16 @@ def read_nsd(root: Path, subjects: Sequence[str] | None, space: str | None) -> D
     found: dict[str, tuple[str, Path]] = {}
     for subject in sorted(path.name for path in root.glob("nsddata_betas/ppdata/subj[0-9][0-9]")):
         for name in [space] if space else (VOLUME, SURFACE):
-            folder = root / _BETAS.format(subject=subject, space=name)
+            folder = root / BETAS.format(subject=subject, space=name)
             if any(_SESSION.fullmatch(path.name) for path in folder.glob("*")):
                 found.setdefault(subject, (name, folder))
     if not found:
-        expected = root / _BETAS.format(subject="subj01", space=space or VOLUME)
+        expected = root / BETAS.format(subject="subj01", space=space or VOLUME)
         raise InputError(f"{root} has no betas; they are expected in folders such as {expected}.")
     for subject in subjects or ():
         require_known("subject", subject, found)
-    with reading(root / _DESIGN):
-        try:
-            design = scipy.io.loadmat(
-                root / _DESIGN, variable_names=["masterordering", "subjectim"]
-            )
-        except scipy.io.matlab.MatReadError as error:
-            raise ValueError(error) from error
+    with reading(root / DESIGN, scipy.io.matlab.MatReadError):
+        design = scipy.io.loadmat(root / DESIGN, variable_names=["masterordering", "subjectim"])
         # The design counts everything from 1.
         shown = (
             design["subjectim"].astype(np.int64)[
@@ -105,7 +102,7 @@ def read_nsd(root: Path, subjects: Sequence[str] | None, space: str | None) -> D
     }
     rows, brick = (
         np.unique(np.concatenate([r.stimulus for r in recordings.values()])),
-        Brick(root / _IMAGES),
+        Brick(root / IMAGES),
     )
     return Dataset(
         "NSD",
@@ -114,7 +111,7 @@ def read_nsd(root: Path, subjects: Sequence[str] | None, space: str | None) -> D
             name: replace(r, stimulus=np.searchsorted(rows, r.stimulus))
             for name, r in recordings.items()
         },
-        nsd_regions.STREAMS,
+        STREAM_REGIONS,
         method="encoding",
         citations=[references.ALLEN_NSD],
         notes=notes,
@@ -179,7 +176,7 @@ def _recording(
             )
     trials = (np.array(numbers)[:, None] - 1) * n_trials + np.arange(n_trials)
     if trials.max() >= shown.shape[1] or not 1 <= int(subject[4:]) <= len(shown):
-        raise InputError(f"{root / _DESIGN} does not cover session {numbers[-1]} of {subject}.")
+        raise InputError(f"{root / DESIGN} does not cover session {numbers[-1]} of {subject}.")
     if gaps := sorted(set(range(1, numbers[-1])) - set(numbers)):
         notes.append(f"{subject}: sessions {some(gaps)} are not in {folder}, and are left out.")
 

@@ -4,7 +4,6 @@ import contextlib
 import functools
 import io
 import math
-import zlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, cast
@@ -14,7 +13,7 @@ import nibabel
 import numpy as np
 
 from whatwhere.arrays import FloatArray, IntArray
-from whatwhere.errors import InputError, first_line
+from whatwhere.datasets.reading import reading
 from whatwhere.parallel import spans
 from whatwhere.progress import Progress
 from whatwhere.storage.cache import Cache, Entry
@@ -25,33 +24,13 @@ _ROWS_AT_ONCE = 4096
 
 
 @contextlib.contextmanager
-def reading(path: Path) -> Iterator[None]:
-    """Turn whatever a missing or cut-off file raises into one sentence."""
-    if not path.exists():
-        raise InputError(f"{path} is missing.")
-    try:
-        yield
-    except InputError:
-        raise
-    except (
-        OSError,
-        EOFError,
-        KeyError,
-        ValueError,
-        TypeError,
-        zlib.error,
-        nibabel.filebasedimages.ImageFileError,
-    ) as error:
-        raise InputError(
-            f"{path} is damaged or cut off ({first_line(error)}); download it again."
-        ) from error
-
-
-@contextlib.contextmanager
 def open_image(path: Path) -> Iterator[Any]:
     """A NIfTI or MGH file, kept open so that a compressed one is read in a single pass."""
     kind = nibabel.MGHImage if path.suffix in (".mgh", ".mgz") else nibabel.Nifti1Image
-    with reading(path), nibabel.openers.ImageOpener(str(path)) as file:
+    with (
+        reading(path, nibabel.filebasedimages.ImageFileError),
+        nibabel.openers.ImageOpener(str(path)) as file,
+    ):
         yield kind.from_file_map(kind.make_file_map({"image": cast(io.IOBase, file)}), mmap=False)
 
 

@@ -6,23 +6,14 @@ import numpy as np
 
 from whatwhere.arrays import FloatArray, IntArray
 from whatwhere.datasets.dataset import Space
+from whatwhere.vocabulary import STREAM_REGIONS
 
 N_VERTICES = 163_842
 """In each hemisphere of fsaverage."""
 HEMISPHERES = ("lh", "rh")
-STREAMS = {
-    "early": "early",
-    "midventral": "ventral",
-    "midlateral": "lateral",
-    "midparietal": "dorsal",
-    "ventral": "ventral",
-    "lateral": "lateral",
-    "parietal": "dorsal",
-}
-"""Smaller regions lie inside these, and are given no stream, so that none counts twice."""
 _EARLY = {"V1": [1, 2], "V2": [3, 4], "V3": [5, 6], "hV4": [7]}
 ATLASES: dict[str, dict[str, list[int]]] = {
-    "streams": {name: [label] for label, name in enumerate(STREAMS, 1)},
+    "streams": {name: [label] for label, name in enumerate(STREAM_REGIONS, 1)},
     "prf-visualrois": _EARLY,
     "Kastner2015": _EARLY
     | {"V3AB": [16, 17], **{f"IPS{n}": [18 + n] for n in range(6)}, "SPL": [24], "PHC": [10, 11]},
@@ -51,6 +42,6 @@ def space(
     affine: FloatArray | None = None,
 ) -> Space:
     outline = np.zeros(len(index), np.int16)
-    for number, name in enumerate(STREAMS, 1):
+    for number, name in enumerate(STREAM_REGIONS, 1):
         outline[areas.get(name, [])] = number
     return Space(index, shape, outline, affine)

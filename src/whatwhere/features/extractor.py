@@ -150,7 +150,12 @@ class Extractor:
     def _groups(self, stimuli: Sequence[Stimulus], size: int) -> Iterator[list[Tensor]]:
         """Each stimulus as a batch of inputs. Those of just one input come `size` together."""
         model = self.model
-        clips = (torch.stack(frames) for frames in read_frames(stimuli, model.frames, model.resize))
+        clips = (
+            torch.stack(frames)
+            for frames in read_frames(
+                stimuli, model.frames or (1 if model.first_frame else None), model.resize
+            )
+        )
         if depth := self._depth:
             pairs = zip(clips, stimuli, strict=True)
             clips = (depth.added(clip, stimulus, model.depth) for clip, stimulus in pairs)

@@ -10,14 +10,20 @@ from typing import Any, TypeAlias
 from torch import nn
 
 from whatwhere.errors import InputError
-from whatwhere.models import baselines, outside, published, runs
+from whatwhere.models import baselines, borrowed, outside, published, runs
 from whatwhere.models.model import Features, Model
 from whatwhere.models.pathways import Architecture, untrained
 
 ModelLike: TypeAlias = str | os.PathLike[str] | nn.Module | Model
 Scorable: TypeAlias = ModelLike | Features
 
-_BASELINES = {"pixels": baselines.pixels, "gabor": baselines.gabor}
+_FUNCTION = re.compile(r"(.+\.py):(\w+)")
+_BASELINES = {
+    "pixels": baselines.pixels,
+    "gabor": baselines.gabor,
+    "simclr": borrowed.simclr,
+    "slowfast": borrowed.slowfast,
+}
 _UNTRAINED = {f"untrained-{n}p": Architecture(n) for n in (1, 2, 4)}
 _LIBRARIES = {"timm": outside.from_timm, "torchvision": outside.from_torchvision}
 
@@ -38,7 +44,7 @@ def load_model(model: ModelLike, *, seed: int = 0) -> Model:
             return replace(_from_path(published.fetch(model)), name=model)
         if colon and library in _LIBRARIES:
             return _LIBRARIES[library](name)
-    if match := re.fullmatch(r"(.+\.py):(\w+)", str(model)):
+    if match := _FUNCTION.fullmatch(str(model)):
         return outside.from_file(Path(match[1]).expanduser(), match[2])
     if (path := Path(model).expanduser()).exists():
         return _from_path(path)
@@ -46,6 +52,17 @@ def load_model(model: ModelLike, *, seed: int = 0) -> Model:
         f"Unknown model '{model}'; use {', '.join([*_BASELINES, *_UNTRAINED, *published.FILES])}, "
         "timm:NAME, torchvision:NAME, file.py:function, or the path of a run or a checkpoint."
     )
+
+
+def is_built_in(name: str) -> bool:
+    return name in {*_BASELINES, *_UNTRAINED, *published.FILES} or name.startswith(
+        tuple(f"{library}:" for library in _LIBRARIES)
+    )
+
+
+def model_file(name: str) -> Path:
+    """The file or folder that a name which is not built in stands for."""
+    return Path(match[1] if (match := _FUNCTION.fullmatch(name)) else name).expanduser()
 
 
 def is_run(path: Path) -> bool:

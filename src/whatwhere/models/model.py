@@ -36,6 +36,10 @@ class Model:
         Of each channel, on a scale of 0 to 1. With one channel, stimuli are turned grey.
     layers
         Names of submodules to read by default; `whatwhere layers` lists them.
+    first_frame
+        An image model sees only the first frame of a clip.
+    z_score
+        Each input is standardised by its own mean and deviation.
     depth
         If set, depth is a fourth channel. It names how a depth model's output is turned into depth.
     untrained
@@ -54,6 +58,8 @@ class Model:
     std: Sequence[float] | float = IMAGENET_STD
     channels: int = 3
     layers: Sequence[str] | None = None
+    first_frame: bool = False
+    z_score: bool = False
     depth: str = field(default="", repr=False)
     citation: str = field(default="", repr=False)
     untrained: Callable[[int], nn.Module] | None = field(default=None, repr=False)
@@ -88,6 +94,8 @@ class Model:
             "frames": self.frames,
             "size": self.shape,
             "fit": self.fit,
+            "first_frame": self.first_frame,
+            "z_score": self.z_score,
             "mean": mean,
             "std": std,
         }
@@ -114,7 +122,10 @@ class Model:
         if self.channels == 1:
             values = values @ values.new_tensor([[0.299], [0.587], [0.114]])
         mean, std = (self._per_channel(v).to(values.device) for v in (self.mean, self.std))
-        values = values.div_(255).sub_(mean).div_(std)
+        values = values.div_(255)
+        if self.z_score:
+            std, mean = torch.std_mean(values, list(range(1, values.ndim)), keepdim=True)
+        values = values.sub_(mean).div_(std.clamp(min=1e-6))
         if self.depth:
             values = torch.cat([values, pixels[..., 3:]], dim=-1)
         stored = "THWC" if self.kind == "video" else "HWC"

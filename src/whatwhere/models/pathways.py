@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from whatwhere import references
 from whatwhere.errors import InputError
 from whatwhere.models.model import Model
 from whatwhere.models.norm import BatchNorm, conv_norm
+from whatwhere.models.stem import Stem
 
 BLOCK_FRAMES = 5
 BRANCH_DROP = 0.2
@@ -35,38 +35,6 @@ class Architecture:
             )
         if self.size < 8 or self.size % 4:
             raise InputError(f"The size must be a multiple of 4 from 8 up, not {self.size}.")
-
-
-class TurnedConv(nn.Conv3d):
-    """Each learned filter is applied at four quarter turns."""
-
-    def __init__(self, width: int) -> None:
-        super().__init__(3, width // 4, (5, 7, 7), stride=(1, 2, 2), padding=(2, 3, 3), bias=False)
-
-    def forward(self, clips: Tensor) -> Tensor:
-        """As a 2D convolution, with each frame's neighbours in time stacked as its channels."""
-        (n, _, n_frames, *_), n_taps = clips.shape, self.kernel_size[0]
-        bank = torch.cat([self.weight.rot90(turns, (3, 4)) for turns in range(4)])
-        padded = functional.pad(clips.movedim(1, -1), (0, 0, 0, 0, 0, 0, n_taps // 2, n_taps // 2))
-        # A sixteenth, empty channel suits vector units and tensor cores.
-        taps = [padded[:, tap : tap + n_frames] for tap in range(n_taps)]
-        stacked = torch.cat([*taps, torch.zeros_like(taps[0][..., :1])], dim=-1).flatten(0, 1)
-        filters = functional.pad(bank.transpose(1, 2).flatten(1, 2), (0, 0, 0, 0, 0, 1))
-        maps = functional.conv2d(stacked.movedim(-1, 1), filters, None, 2, 3)
-        return maps.unflatten(0, (n, n_frames)).transpose(1, 2)
-
-
-class Stem(nn.Module):
-    def __init__(self, width: int) -> None:
-        super().__init__()
-        self.conv = TurnedConv(width)
-        self.norm = BatchNorm(width)
-
-    def forward(self, clips: Tensor) -> Tensor:
-        frames = self.norm(self.conv(clips)).transpose(1, 2)
-        pooled = functional.max_pool2d(frames.flatten(0, 1), 3, 2, 1).unflatten(0, frames.shape[:2])
-        # The leaky ReLU keeps order, so it can follow the pool, on a quarter of the values.
-        return functional.leaky_relu(pooled.transpose(1, 2), 0.1)
 
 
 class Block(nn.Module):

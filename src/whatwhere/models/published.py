@@ -14,20 +14,20 @@ from whatwhere.models.pathways import Architecture, PathwayNetwork, untrained
 from whatwhere.models.runs import backbone_weights
 from whatwhere.storage.cache import cache_folder
 
-_ADDRESS = (
+ADDRESS = (
     "https://raw.githubusercontent.com/ShahabBakht/ventral-dorsal-model/"
     "a959ac56650468894aa07a2e95eaf80250922791/Checkpoints"
 )
 FILES = {
-    "cpc-1p": ("cpc_p1", None),
-    "cpc-2p": ("cpc_p2", "cb05c812000cd19f3c7daf0e4d163feebcb806eddb170fbeaaf7b78e67b6a114"),
+    "cpc-1p": ("cpc_p1", ""),
+    "cpc-2p": ("cpc_p2", "sha256:cb05c812000cd19f3c7daf0e4d163feebcb806eddb170fbeaaf7b78e67b6a114"),
     "action-1p": (
         "act_recog_p1",
-        "a560d3063b39a424acbc4a27524b976930e112c5bda169948f52d7b694114eb6",
+        "sha256:a560d3063b39a424acbc4a27524b976930e112c5bda169948f52d7b694114eb6",
     ),
     "action-2p": (
         "act_recog_p2",
-        "d2f3d1ae8e38e1a794eb762f88a4bb1f4f77eed58d4cdf664c44fdd6da8942f5",
+        "sha256:d2f3d1ae8e38e1a794eb762f88a4bb1f4f77eed58d4cdf664c44fdd6da8942f5",
     ),
 }
 """Each model's file, and its SHA-256 where known."""
@@ -47,13 +47,15 @@ _RENAMES = [
 ]
 
 
+def folder() -> Path:
+    return cache_folder() / "weights"
+
+
 def fetch(name: str) -> Path:
     from whatwhere.storage.download import download
 
-    stem, sha256 = FILES[name]
-    return download(
-        f"{_ADDRESS}/{stem}.pth.tar", cache_folder() / "weights" / f"{stem}.pth.tar", sha256
-    )
+    stem, checksum = FILES[name]
+    return download(f"{ADDRESS}/{stem}.pth.tar", folder() / f"{stem}.pth.tar", checksum)
 
 
 def read_weights(path: Path) -> dict[str, Tensor]:

@@ -48,6 +48,18 @@ def sections(findings: Findings) -> Iterator[Section]:
         ("streams", _streams(findings)) if summary["v_score"].notna().any() else None,
         summary,
     )
+    if summary["hierarchy"].notna().any():
+        yield Section(
+            "Anatomical hierarchy",
+            "As the data set states it; higher is later.",
+            ("hierarchy", _hierarchy(findings)),
+        )
+    if pairs["across_subjects"].notna().any():
+        yield Section(
+            "Across subjects",
+            "An area of one subject against an area of another.",
+            ("across-subjects", _matrix(findings, "across_subjects")),
+        )
     order = {area: index for index, area in enumerate(summary["area"])}
     yield Section(
         "Every pair",
@@ -59,18 +71,18 @@ def sections(findings: Findings) -> Iterator[Section]:
     )
 
 
-def _matrix(findings: Findings) -> Figure:
+def _matrix(findings: Findings, column: str = "score") -> Figure:
     areas = findings.tables["summary"]["area"]
-    values = findings.tables["similarity"]["score"].to_numpy().reshape(len(areas), -1)
+    values = findings.tables["similarity"][column].to_numpy().reshape(len(areas), -1)
     side = min(style.PAGE_WIDTH, 2.4 + 0.3 * len(areas))
     figure = Figure((side, side * 0.82), layout="constrained")
     ax = figure.subplots()
     known = np.append(values[~np.isnan(values)], [0, 0.01])
     image = ax.imshow(values, cmap="Blues", vmin=known.min(), vmax=known.max())
-    for (row, column), value in np.ndenumerate(values):
+    for (y, x), value in np.ndenumerate(values):
         if not np.isnan(value) and len(areas) <= 16:
             colour = "white" if value > 0.6 * known.max() else "black"
-            ax.text(column, row, f"{value:.2f}", ha="center", va="center", color=colour, fontsize=7)
+            ax.text(x, y, f"{value:.2f}", ha="center", va="center", color=colour, fontsize=7)
     ax.set_xticks(range(len(areas)), areas, rotation=45, ha="right")
     ax.set_yticks(range(len(areas)), areas)
     ax.spines[:].set_visible(False)
@@ -92,6 +104,15 @@ def _streams(findings: Findings) -> Figure:
     style.legend(
         figure, {f"V-score ({settings['ventral']})": v[0], f"D-score ({settings['dorsal']})": d[0]}
     )
+    return figure
+
+
+def _hierarchy(findings: Findings) -> Figure:
+    rows = findings.tables["summary"].dropna(subset="hierarchy").sort_values("hierarchy")
+    figure = Figure((4.2, 0.7 + 0.24 * len(rows)), layout="constrained")
+    ax = figure.subplots()
+    ax.barh(range(len(rows)), rows["hierarchy"], color=style.GREY, tick_label=rows["area"])
+    ax.set_xlabel("Hierarchy score")
     return figure
 
 

@@ -18,7 +18,7 @@ def sections(findings: Findings) -> Iterator[Section]:
     yield Section(
         "Score against depth",
         "Every layer, averaged over subjects. A model with one layer is a level line. The highest "
-        "point of a curve flatters a model with many layers; the held-out scores below do not.",
+        "point of a curve flatters a model with many layers.",
         ("depth", figures.by_depth(findings)),
     )
     columns = [
@@ -34,12 +34,15 @@ def sections(findings: Findings) -> Iterator[Section]:
         "hierarchy_index",
     ]
     between = (tables["summary"]["ceiling_kind"] == BETWEEN_SUBJECTS).any()
+    how = (
+        "Each score is the best layer's, chosen on the same data."
+        if findings.record["settings"]["protocol"] == "paper"
+        else "Each score comes from stimuli that had no part in choosing the layer. Lines are "
+        "95% intervals, and p is against chance."
+    )
     yield Section(
         "Models side by side",
-        "Each score comes from stimuli that had no part in choosing the layer. Lines are 95% "
-        "intervals, and p is against chance. The hierarchy index is the depth of the "
-        "best layer as a "
-        "share of its pathway."
+        f"{how} The hierarchy index is the depth of the best layer as a share of its pathway."
         + " The ceiling compares each subject with the others, so it is a lower bound."
         * bool(between),
         ("models", figures.side_by_side(findings)),
@@ -53,15 +56,20 @@ def sections(findings: Findings) -> Iterator[Section]:
     )
     yield Section(
         "Model against model",
-        "The first model's held-out score less the second's, on the same stimuli and subjects.",
+        "The first model's score less the second's, on the same stimuli and subjects.",
         table=tables["contrasts"],
     )
     yield Section(
         "Each pathway",
-        "Held-out scores with the layer chosen inside one pathway.",
+        "Scores with the layer chosen inside one pathway.",
         table=tables["pathways"].drop(columns="metric"),
     )
     if any(name.startswith("space/") for name in findings.arrays):
+        yield Section(
+            "Regions",
+            "The streams, as the data set draws them.",
+            ("regions", maps.regions(findings)),
+        )
         caption, figure = maps.figure(findings)
         yield Section(
             "Maps", caption, ("maps", figure), write=functools.partial(maps.write_files, findings)

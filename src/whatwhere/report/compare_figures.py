@@ -76,9 +76,9 @@ def _draw_model(ax: Axes, model: str, scores: pd.DataFrame, colour: Any) -> dict
 def side_by_side(findings: Findings) -> Figure:
     """Held-out scores with their intervals, and a dot for each subject."""
     summary = findings.tables["summary"]
-    normalized = (
-        findings.record["settings"]["method"] == "encoding" and summary["ceiling"].notna().all()
-    )
+    settings = findings.record["settings"]
+    by_paper = settings["protocol"] == "paper"
+    normalized = (by_paper or settings["method"] == "encoding") and summary["ceiling"].notna().all()
     areas = summary["area"].unique()
     rows = [areas[start : start + _AREAS_PER_ROW] for start in range(0, len(areas), _AREAS_PER_ROW)]
     width = min(style.PAGE_WIDTH, 3.5 + 0.25 * len(summary))
@@ -90,7 +90,11 @@ def side_by_side(findings: Findings) -> Figure:
         entries |= _draw_bars(ax, findings, summary[summary["area"].isin(names)], bool(normalized))
         ax.set_xlim(-0.5, len(rows[0]) - 0.5)
     metric = style.METRIC_LABELS[summary["metric"].iloc[0]]
-    figure.supylabel(f"Noise-corrected {metric}" if normalized else f"Held-out {metric}")
+    figure.supylabel(
+        f"Noise-corrected {metric}"
+        if normalized
+        else f"{'Best layer' if by_paper else 'Held-out'} {metric}"
+    )
     style.legend(figure, {name: entries[name] for name in (*summary["model"].unique(), *entries)})
     return figure
 

@@ -12,6 +12,25 @@ from whatwhere.results.findings import Findings
 from whatwhere.vocabulary import BETWEEN_SUBJECTS, FROM_REPEATS, SPLIT_HALF
 
 ALPHA = 0.05
+_BY_PAPER = {
+    "rsa": (
+        "We followed the protocol of Bakhtiari et al. (2021): the similarity matrix of a random "
+        "half of the repeats was scored "
+        "100 times, and divided by the agreement between the halves. A block's score is the "
+        "mean over its convolutions, image models "
+        "saw a clip's first frame, and the best layer was chosen on the data that it "
+        "was scored on.",
+        references.BAKHTIARI,
+    ),
+    "encoding": (
+        "We followed the protocol of Sarch et al. (2023): ridge regression from 1,000 principal "
+        "components, tested on 15% of the "
+        "stimuli, with each unit's R² divided by its noise ceiling. The best layer was chosen "
+        "on the test stimuli, and models were "
+        "compared by unadjusted paired t-tests across subjects.",
+        references.SARCH,
+    ),
+}
 
 
 def finding(findings: Findings) -> str:
@@ -25,6 +44,8 @@ def finding(findings: Findings) -> str:
     clauses = [
         _leader(findings, best[best["model"] == name], len(best)) for name in leaders.index[:2]
     ]
+    if findings.record["settings"]["protocol"] == "paper":
+        return f"By the paper's protocol, {'; '.join(clauses)}."
     if best["p"].isna().all():
         return f"{'; '.join(clauses)}; but the data are too few to test that."
     return f"{'; '.join(clauses)}{_interaction(findings.tables['interactions'])}."
@@ -106,6 +127,10 @@ def methods(findings: Findings) -> Methods:
     method, cited = (_rsa if settings["method"] == "rsa" else _encoding)(
         settings, set(summary["ceiling_kind"])
     )
+    inference = _inference(findings)
+    if settings["protocol"] == "paper":
+        (*method, source), inference = _BY_PAPER[settings["method"]], []
+        cited = [source]
     sentences = [
         f"We compared {in_words(models)} with {'simulated ' * dataset['simulated']}responses of "
         f"{in_words(summary['area'].unique())} ({counted(len(dataset['subjects']), 'subject')}, "
@@ -113,12 +138,13 @@ def methods(findings: Findings) -> Methods:
         f"using whatwhere {record['versions']['whatwhere']} with seed {record['seed']}.",
         f"Stimuli were resized bilinearly, and layers were read {readout[settings['readout']]}.",
         *method,
-        *_inference(findings),
+        *inference,
     ]
     cited += [references.HILLIS] * bool(summary["n_subjects"].max() > 2) + [
         references.HARRIS
     ] * bool(settings["movie"] and summary["p"].notna().any())
     cited += [references.BENJAMINI] * bool(findings.tables["contrasts"]["p"].notna().any())
+    cited = cited[:1] if settings["protocol"] == "paper" else cited
     cited += [*dataset["citations"], *(model["citation"] for model in record["models"].values())]
     return Methods(" ".join(sentences), sorted(set(filter(None, cited))))
 

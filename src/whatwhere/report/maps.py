@@ -11,12 +11,13 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.collections import LineCollection, PolyCollection
-from matplotlib.colors import Normalize
+from matplotlib.colors import ListedColormap, Normalize
 from matplotlib.figure import Figure
 
 from whatwhere.arrays import FloatArray, IntArray
 from whatwhere.report import style
 from whatwhere.results.findings import Findings
+from whatwhere.vocabulary import STREAM_REGIONS
 
 FOLDER = "maps"
 _N_SLICES = 6
@@ -123,13 +124,30 @@ def figure(findings: Findings) -> tuple[str, Figure]:
     )
 
 
+def regions(findings: Findings) -> Figure:
+    maps = next(subject_maps(findings, "r2"))
+    names = list(STREAM_REGIONS)
+    colours = ScalarMappable(
+        Normalize(0.5, len(names) + 0.5), ListedColormap(list(style.colours(names).values()))
+    )
+    whole = Figure((style.PAGE_WIDTH, 3.0 if maps.affine is None else 1.6), layout="constrained")
+    ax = whole.subplots()
+    ax.set_axis_off()
+    labels = np.where(maps.outline > 0, maps.outline, np.nan)
+    (_draw_flat if maps.affine is None else _draw_slices)(ax, labels, maps.outline, colours)
+    whole.colorbar(colours, ax=ax, shrink=0.8).set_ticks(
+        list(range(1, len(names) + 1)), labels=names
+    )
+    return whole
+
+
 def _mean(grids: list[FloatArray]) -> FloatArray:
     with np.errstate(invalid="ignore"):
         return np.nansum(grids, axis=0) / np.isfinite(grids).sum(axis=0)
 
 
 @functools.cache
-def _flat_surface() -> tuple[FloatArray, IntArray]:
+def flat_surface() -> tuple[FloatArray, IntArray]:
     """fsaverage5 with the occipital poles facing: (2, n_vertices, 2) points, and triangles."""
     from nilearn.datasets import load_fsaverage
 
@@ -141,12 +159,12 @@ def _flat_surface() -> tuple[FloatArray, IntArray]:
 
 
 def _draw_flat(ax: Axes, values: FloatArray, outline: IntArray, colours: ScalarMappable) -> None:
-    points, faces = _flat_surface()
+    points, faces = flat_surface()
     # The vertices of fsaverage5 are the first of fsaverage.
     values, outline = (grid[:, : points.shape[1]].ravel() for grid in (values, outline))
     points = points.reshape(-1, 2)
     shades = colours.cmap.with_extremes(bad=_CORTEX)(
-        colours.norm(np.ma.masked_invalid(_mean(list(values[faces.T]))))
+        colours.norm(np.ma.masked_invalid(values[faces[:, 0]]))
     )
     ax.add_collection(
         PolyCollection(

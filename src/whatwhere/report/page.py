@@ -1,6 +1,8 @@
 """One self-contained page for any kind of result, and its figures as files."""
 
 import base64
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -9,38 +11,60 @@ import matplotlib.style
 import pandas as pd
 from matplotlib.figure import Figure
 
-from whatwhere.report import areas, compare, correspondence, probe, style
+from whatwhere.errors import InputError
+from whatwhere.report import areas, compare, correspondence, layers, probe, specialisation, style
 from whatwhere.results.findings import Findings
 
 REPORT = "report.html"
 FIGURES = "figures"
-_KINDS = {"compare": compare, "areas": areas, "probe": probe, "correspondence": correspondence}
+_KINDS = {
+    "compare": compare,
+    "areas": areas,
+    "layers": layers,
+    **dict.fromkeys(("units", "seeds", "training"), specialisation),
+    "probe": probe,
+    "correspondence": correspondence,
+}
 _OPEN_ROWS = 24
 
 
 def finding(findings: Findings) -> str:
+    if findings.kind == "study":
+        return str(findings.record["dataset"]["name"]) + ", on simulated data" * findings.simulated
     return "On simulated data: " * findings.simulated + _KINDS[findings.kind].finding(findings)
 
 
+@dataclass(frozen=True)
+class Chapter:
+    """One analysis of a study."""
+
+    name: str
+    title: str
+    reported: str
+    show: Sequence[str]
+    """The titles of the sections to include; all if empty."""
+    findings: Findings
+
+    @property
+    def finding(self) -> str:
+        return finding(self.findings)
+
+
 def write_report(findings: Findings, folder: Path) -> None:
-    kind, sections = _KINDS[findings.kind], []
+    if findings.kind not in _KINDS:
+        raise InputError(
+            "A study's report is made from its analyses; run the study again to write it."
+        )
+    write_page(findings, [Chapter("", "", "", (), findings)], folder)
+
+
+def write_page(findings: Findings, chapters: Sequence[Chapter], folder: Path) -> None:
     (folder / FIGURES).mkdir()
     with matplotlib.style.context(["default", style.RC]):
-        for section in kind.sections(findings):
-            table = (
-                _table(section.table) if section.table is not None and len(section.table) else None
-            )
-            image = (
-                _save(section.figure, folder / FIGURES, findings.simulated)
-                if section.figure
-                else None
-            )
-            if section.write:
-                section.write(folder)
-            if table or image:
-                sections.append(
-                    {"title": section.title, "text": section.text, "table": table, "image": image}
-                )
+        drawn = [
+            (c, list(_sections(c, folder)), _KINDS[c.findings.kind].methods(c.findings))
+            for c in chapters
+        ]
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("whatwhere.report", "."),
         autoescape=True,
@@ -49,16 +73,28 @@ def write_report(findings: Findings, folder: Path) -> None:
         lstrip_blocks=True,
     )
     page = templates.get_template("page.html").render(
-        finding=finding(findings),
-        record=findings.record,
-        sections=sections,
-        methods=kind.methods(findings),
+        finding=finding(findings), record=findings.record, chapters=drawn
     )
     (folder / REPORT).write_text(page, "utf-8")
 
 
-def _save(named: tuple[str, Figure], folder: Path, simulated: bool) -> dict[str, Any]:
-    name, figure = named
+def _sections(chapter: Chapter, folder: Path) -> Iterator[dict[str, Any]]:
+    for section in _KINDS[chapter.findings.kind].sections(chapter.findings):
+        if chapter.show and section.title not in chapter.show:
+            continue
+        table = _table(section.table) if section.table is not None and len(section.table) else None
+        image = None
+        if section.figure:
+            name = "-".join(filter(None, (chapter.name, section.figure[0])))
+            image = _save(name, section.figure[1], folder / FIGURES, chapter.findings.simulated)
+        # A study's analyses have their other files in their own folders.
+        if section.write and not chapter.name:
+            section.write(folder)
+        if table or image:
+            yield {"title": section.title, "text": section.text, "table": table, "image": image}
+
+
+def _save(name: str, figure: Figure, folder: Path, simulated: bool) -> dict[str, Any]:
     if simulated:
         figure.text(
             0.995, 0.005, "simulated data", ha="right", va="bottom", fontsize=6, color=style.GREY

@@ -48,3 +48,11 @@ def split_repeats(stimulus: IntArray, rng: np.random.Generator) -> tuple[IntArra
 def varying_units(responses: FloatArray) -> np.ndarray:
     """Which columns of (n_rows, n_units) hold at least two different recorded values."""
     return np.fmax.reduce(responses, axis=0) > np.fmin.reduce(responses, axis=0)
+
+
+def repeat_numbers(stimulus: IntArray) -> IntArray:
+    """For each trial, how many earlier ones showed the same stimulus."""
+    order = np.argsort(stimulus, kind="stable")
+    numbers = np.empty(len(stimulus), np.int64)
+    numbers[order] = np.arange(len(stimulus)) - np.searchsorted(stimulus[order], stimulus[order])
+    return numbers

@@ -73,16 +73,16 @@ class RidgeSolver:
         centred = backend.put(np.subtract(y, mean.astype(self._dtype), dtype=self._dtype))
         parts = [self._x[fold.rows].T @ centred[fold.rows] for fold in self._folds]
         total = sum(parts[1:], parts[0])
-        errors = sum(
-            backend.get(fold.errors(centred[fold.rows], part, total)).astype(np.float64)
-            for fold, part in zip(self._folds, parts, strict=True)
-        )
-        alpha = self.alphas[np.argmin(errors, axis=0)]
+        errors, shared = np.zeros((len(self.alphas), y.shape[1])), np.zeros(y.shape[1])
+        for fold, part in zip(self._folds, parts, strict=True):
+            own, of_mean = fold.errors(centred[fold.rows], part, total)
+            errors, shared = errors + backend.get(own), shared + backend.get(of_mean)
+        alpha = self.alphas[errors.argmin(axis=0)]
         rotated = (
             self._vectors.T @ total / (self._values[:, None] + backend.put(alpha, self._dtype))
         )
         weights = backend.get(self._vectors @ rotated)
-        return RidgeFit(weights, mean - self._mean @ weights, alpha, np.min(errors, axis=0))
+        return RidgeFit(weights, mean - self._mean @ weights, alpha, shared + errors.min(axis=0))
 
 
 def _spectrum(gram: Array, backend: Backend) -> tuple[Array, Array]:
@@ -134,8 +134,11 @@ class _Fold:
             backend.put(held_sum @ vectors, dtype),
         )
 
-    def errors(self, y: Array, held_products: Array, all_products: Array) -> Array:
-        """(n_alphas, n_targets), from the held-out `y` and X'y of those rows and of all rows."""
+    def errors(self, y: Array, held_products: Array, all_products: Array) -> tuple[Array, Array]:
+        """From the held-out `y`, and X'y of those rows and of all rows.
+
+        Returns what each penalty adds, (n_alphas, n_targets), and the error of the mean alone.
+        """
         rest_mean = y.sum(0) / -self._n_rest
         correction = self._sum[:, None] * rest_mean
         h = self._vectors.T @ held_products
@@ -150,4 +153,4 @@ class _Fold:
         for part, reach, block in self._band:
             h[part] = block @ c[reach]
         h *= c
-        return ((y - rest_mean) ** 2).sum(0) + 2 * (self._d @ linear) + self._d**2 @ h
+        return 2 * (self._d @ linear) + self._d**2 @ h, ((y - rest_mean) ** 2).sum(0)

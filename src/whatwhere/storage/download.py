@@ -13,8 +13,11 @@ _ATTEMPTS = 3
 _TIMEOUT_SECONDS = 60
 
 
-def download(url: str, path: Path, sha256: str | None = None) -> Path:
-    """Fetch `url` to `path`, unless it is there. A later call resumes a failed one."""
+def download(url: str, path: Path, checksum: str = "") -> Path:
+    """Fetch `url` to `path`, unless it is there. A later call resumes a failed one.
+
+    `checksum` is as in "sha256:9f86...".
+    """
     if path.exists():
         return path
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -32,8 +35,9 @@ def download(url: str, path: Path, sha256: str | None = None) -> Path:
                     raise InputError(
                         f"Could not download {url} ({cause}); try again, or save it as {path}."
                     ) from error
+        kind, _, expected = checksum.partition(":")
         with part.open("rb") as file:
-            intact = not sha256 or hashlib.file_digest(file, "sha256").hexdigest() == sha256
+            intact = not checksum or hashlib.file_digest(file, kind).hexdigest() == expected
         if not intact:
             part.unlink()
             raise InputError(f"The download of {url} has the wrong checksum; try again.")

@@ -62,11 +62,18 @@ class Budget:
             )
 
 
-def require_disk(folder: Path, n_bytes: float, purpose: str, reclaimable: int = 0) -> None:
+def require_disk(
+    folder: Path,
+    n_bytes: float,
+    purpose: str,
+    reclaimable: int = 0,
+    *,
+    advice: str = "set WHATWHERE_CACHE to a larger disk",
+) -> None:
     if n_bytes > (free := shutil.disk_usage(folder).free + reclaimable):
         raise InputError(
             f"{purpose} needs {format_size(n_bytes)} of disk in {folder}, which has "
-            f"{format_size(free)} free; set WHATWHERE_CACHE to a larger disk."
+            f"{format_size(free)} free; {advice}."
         )
 
 

@@ -1,6 +1,7 @@
 """Batches of clips, from a folder of videos or from the generated world."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -123,7 +124,7 @@ class ClipObjective(Objective):
             0, blocks.shape[:2]
         )
 
-    def bytes_per_sample(self) -> int:
-        own = self.settings
+    @classmethod
+    def bytes_per_sample(cls, own: Any) -> int:
         values = own.width * (16 / own.pathways + own.depth + 1) * (own.size // 4) ** 2
-        return int(4 * pathways.BLOCK_FRAMES * self.n_blocks * values)
+        return int(4 * pathways.BLOCK_FRAMES * cls.n_blocks * values)

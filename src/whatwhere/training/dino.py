@@ -180,8 +180,8 @@ class DINO(Objective):
         for teacher, student in ((self.backbone, self.student), (self.head, self.student_head)):
             follow(teacher, student, cosine(own.momentum, 1.0, step, own.steps))
 
-    def bytes_per_sample(self) -> int:
-        own = self.settings
+    @classmethod
+    def bytes_per_sample(cls, own: Any) -> int:
         tokens = (2 * own.size**2 + own.small_views * own.small_size**2) / own.patch**2
         return int(
             4 * (18 * tokens * own.width * own.depth + 4 * (2 + own.small_views) * own.prototypes)

@@ -76,9 +76,18 @@ class Objective(nn.Module):
         """The "loss" and any other measures, each a mean over this process's share."""
         raise NotImplementedError
 
-    def bytes_per_sample(self) -> int:
+    @classmethod
+    def bytes_per_sample(cls, own: Any) -> int:
         """Roughly what a step holds for each sample."""
         raise NotImplementedError
+
+    @classmethod
+    def bytes_of_weights(cls, own: Any) -> int:
+        """Roughly, with the head and any copy: twice the backbone's."""
+        with torch.device("meta"):
+            return 8 * sum(
+                p.numel() for p in new_backbone(cls.network, own.model_dump(), 0).parameters()
+            )
 
     def update(self, optimizer: torch.optim.Optimizer, step: int) -> None:
         """Change the weights, once the gradients of `step` (from 0) are known."""

@@ -118,8 +118,9 @@ class SimCLR(Objective):
         set_warm_cosine_rate(optimizer, self.settings, step)
         optimizer.step()
 
-    def bytes_per_sample(self) -> int:
-        return int(2 * 40 * self.settings.depth * self.settings.size**2)
+    @classmethod
+    def bytes_per_sample(cls, own: Any) -> int:
+        return int(2 * 40 * own.depth * own.size**2)
 
 
 def pair_loss(embeddings: Tensor, temperature: float) -> tuple[Tensor, Tensor]:

@@ -112,7 +112,7 @@ def train(
         if chosen.type == "cpu":
             share = settings.batch_size // n_processes()
             Budget(memory, default_share=0.9).require(
-                share * objective.bytes_per_sample(), f"A batch of {share}"
+                share * objective.bytes_per_sample(settings), f"A batch of {share}"
             )
         start_from(objective, weights)
         config |= {

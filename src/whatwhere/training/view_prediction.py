@@ -234,6 +234,6 @@ class ViewPrediction(Objective):
         if self.slow is not None:
             follow(self.slow, self.backbone, self.settings.momentum)
 
-    def bytes_per_sample(self) -> int:
-        own = self.settings
+    @classmethod
+    def bytes_per_sample(cls, own: Any) -> int:
         return int(4 * 11 * own.width * own.grid**3 * (own.views + (0.3 if own.momentum else 1)))

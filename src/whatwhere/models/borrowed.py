@@ -1,0 +1,88 @@
+"""Baselines whose weights come as a file from their makers: SimCLR's ResNet-50, and SlowFast."""
+
+import pickle
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor, nn
+
+from whatwhere import references
+from whatwhere.errors import InputError, first_line
+from whatwhere.models import published
+from whatwhere.models.model import Model
+from whatwhere.storage.download import download
+
+SIMCLR = (
+    "https://lightly-ssl-checkpoints.s3.amazonaws.com/imagenet_resnet50_simclr_2023-06-22_09-11-13/"
+    "pretrain/version_0/checkpoints/epoch%3D99-step%3D500400.ckpt"
+)
+SLOWFAST = "https://dl.fbaipublicfiles.com/pytorchvideo/model_zoo/kinetics/SLOWFAST_8x8_R50.pyth"
+
+
+def _load(module: nn.Module, url: str, name: str, key: str, prefix: str = "") -> None:
+    path = download(url, published.folder() / name)
+    try:
+        stored: Mapping[str, Tensor] = torch.load(path, map_location="cpu", weights_only=True)[key]
+        module.load_state_dict(
+            {n.removeprefix(prefix): t for n, t in stored.items() if n.startswith(prefix)}
+        )
+    except (pickle.UnpicklingError, RuntimeError, EOFError, LookupError, OSError) as error:
+        raise InputError(
+            f"{path} does not hold the expected weights ({first_line(error)})."
+        ) from error
+
+
+def simclr() -> Model:
+    from torchvision.models import resnet50
+
+    network = resnet50()
+    network.fc = nn.Identity()
+    _load(network, SIMCLR, "simclr-resnet50.ckpt", "state_dict", "backbone.")
+    return Model(network, name="simclr", citation=references.CHEN)
+
+
+class SlowFast(nn.Module):
+    """Takes the fast pathway's 32 frames, and gives 8 of them to the slow one."""
+
+    pathway_names = ("slow", "fast")
+
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        self.network = network
+        self.slow, self.fast = (
+            nn.ModuleDict({f"stage{n}": nn.Identity() for n in range(1, 6)}) for _ in range(2)
+        )
+
+    def forward(self, clips: Tensor) -> Tensor:
+        both = [clips[:, :, torch.linspace(0, clips.shape[2] - 1, 8).long()], clips]
+        for stage, slow, fast in zip(
+            self.network.get_submodule("blocks").children(),
+            self.slow.values(),
+            self.fast.values(),
+            strict=False,
+        ):
+            both = stage(both)
+            both = [slow(both[0]), fast(both[1])]
+        return both[0]
+
+
+def slowfast() -> Model:
+    try:
+        from pytorchvideo.models.hub import slowfast_r50
+    except ImportError:
+        raise InputError(
+            'SlowFast needs pytorchvideo; install it with pip install ".[slowfast]".'
+        ) from None
+    network = slowfast_r50()
+    _load(network, SLOWFAST, "slowfast-8x8-r50.pyth", "model_state")
+    return Model(
+        SlowFast(network),
+        name="slowfast",
+        frames=32,
+        size=256,
+        mean=0.45,
+        std=0.225,
+        layers=["slow.*", "fast.*"],
+        citation=references.FEICHTENHOFER,
+        untrained=lambda _seed: SlowFast(slowfast_r50()),
+    )

@@ -1,0 +1,82 @@
+"""Running a study's steps on a Dask cluster, whose workers share this machine's folders."""
+
+import contextlib
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from whatwhere.errors import InputError, first_line
+from whatwhere.studies.steps import Step, perform
+
+SLURM = "slurm"
+_SLURM_KEYS = ("jobs", "cores", "memory", "queue", "account", "walltime", "interface", "gpus")
+
+
+def slurm_options(table: Mapping[str, Any]) -> tuple[int, dict[str, Any]]:
+    """The number of jobs, and what SLURMCluster takes. A study file cannot add shell commands."""
+    for key, value in table.items():
+        if key not in _SLURM_KEYS or not re.fullmatch(r"[\w.:,-]+", str(value)):
+            raise InputError(
+                f"In the study, slurm.{key} must be one word, for one of {', '.join(_SLURM_KEYS)}."
+            )
+    if missing := [key for key in ("cores", "memory") if key not in table]:
+        raise InputError(f"In the study, slurm.{missing[0]} is needed.")
+    options = {key: value for key, value in table.items() if key not in ("jobs", "gpus")}
+    return int(table.get("jobs", 1)), options | {
+        "cores": 1,
+        "job_cpu": table["cores"],
+        "processes": 1,
+        "nanny": False,
+        "job_extra_directives": [f"--gpus={table['gpus']}"] if "gpus" in table else [],
+        "security": True,
+        "scheduler_options": {"dashboard": False, "dashboard_address": None},
+    }
+
+
+@contextlib.contextmanager
+def _client(scheduler: str, slurm: Mapping[str, Any]) -> Iterator[Any]:
+    try:
+        import distributed
+        from dask_jobqueue import SLURMCluster
+    except ImportError:
+        raise InputError(
+            'A cluster needs Dask; install it with pip install ".[cluster]".'
+        ) from None
+    with contextlib.ExitStack() as held:
+        target = scheduler
+        if scheduler == SLURM:
+            n_jobs, options = slurm_options(slurm)
+            target = cluster = held.enter_context(SLURMCluster(**options))
+            cluster.adapt(minimum_jobs=0, maximum_jobs=n_jobs)
+        try:
+            client = held.enter_context(distributed.Client(target, set_as_default=False))
+        except (OSError, ValueError) as error:
+            raise InputError(
+                f"The scheduler {scheduler} cannot be reached ({first_line(error)})."
+            ) from error
+        yield client
+
+
+def on_cluster(
+    steps: Sequence[Step],
+    scheduler: str,
+    slurm: Mapping[str, Any],
+    device: str | None,
+    memory: str | None,
+) -> Iterator[tuple[Step, BaseException | None]]:
+    """Each step as it ends, with its error if it failed. Dask gives a lost worker's step to another."""
+    with _client(scheduler, slurm) as client:
+        from distributed import as_completed
+
+        futures: dict[str, Any] = {}
+        for step in steps:
+            needed = [futures[name] for name in step.needs if name in futures]
+            futures[step.name] = client.submit(perform, step, device, memory, *needed, pure=False)
+        by_key = {futures[step.name].key: step for step in steps}
+        for future in as_completed(futures.values(), loop=client.loop):
+            yield (
+                by_key[future.key],
+                future.exception()
+                if future.status != "cancelled"
+                else InputError("It was cancelled."),
+            )

@@ -1,0 +1,207 @@
+import contextlib
+import subprocess
+import sys
+import threading
+import time
+
+import pandas as pd
+import pytest
+
+import whatwhere as ww
+from tests.helpers import command, write_folder
+from whatwhere.studies import cluster, run
+from whatwhere.studies.file import SHIPPED
+
+STUDY = """
+title = "A <small> study"
+
+[data.mine]
+path = "mine"
+
+[runs.net]
+objective = "cpc"
+data = "world"
+preset = "tiny"
+seeds = [0, 1]
+settings = { steps = 60, snapshot_every = 20 }
+
+[analyses.scores]
+kind = "compare"
+reported = "Something else."
+data = "mine"
+models = ["net", "pixels"]
+
+[analyses.seeds]
+kind = "seeds"
+data = "mine"
+models = ["net"]
+ventral = "V4"
+dorsal = "MT"
+
+[analyses.training]
+kind = "training"
+data = "mine"
+models = ["net"]
+ventral = "V4"
+dorsal = "MT"
+
+[analyses.areas]
+kind = "areas"
+data = "mine"
+"""
+
+
+@pytest.fixture
+def file(tmp_path):
+    write_folder(tmp_path / "mine")
+    (tmp_path / "study.toml").write_text(STUDY)
+    return tmp_path / "study.toml"
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "message"),
+    [
+        ("preset =", "presset =", "runs.net.presset is not a known key"),
+        ("seeds = [0, 1]", 'seeds = "two"', "runs.net.seeds is wrong"),
+        ("steps = 60", "stepz = 60", "runs.net: Unknown setting 'stepz'"),
+        ('"pixels"', '"pixles"', "analyses.scores: The model 'pixles'"),
+        ('ventral = "V4"', 'ventral = "V5"', "analyses.seeds: Unknown area 'V5'"),
+        ('path = "mine"', 'path = "yours"', "data.mine.path 'yours' does not exist"),
+        ("reported =", 'readout = "some"\nreported =', "analyses.scores.readout is wrong"),
+        ("[runs.net]", "[runs.net", "not valid TOML"),
+    ],
+)
+def test_a_mistake_is_reported_with_its_key_before_any_work(file, right, wrong, message):
+    file.write_text(STUDY.replace(right, wrong))
+    with pytest.raises(ww.InputError, match=message):
+        ww.study(file, file.parent / "out")
+    assert not (file.parent / "out").exists()
+
+
+def test_a_failed_step_keeps_the_rest_and_nothing_finished_is_redone(file, monkeypatch):
+    out, image = file.parent / "out", file.parent / "mine/stimuli/img3.png"
+    whole = image.read_bytes()
+    image.write_text("damaged")
+    done = command("study", file, "--out", out)
+    assert done.returncode == 1
+    assert "The step 'scores' failed" in done.stderr
+    assert "3 of 6 steps are done and kept" in done.stderr
+    image.write_bytes(whole)
+    performed, perform = [], run.perform
+    monkeypatch.setattr(
+        run, "perform", lambda step, *rest: performed.append(step.name) or perform(step, *rest)
+    )
+    assert ww.study(file, out, dry_run=True)["state"].tolist() == ["done"] * 2 + ["to do"] * 4
+    ww.study(file, out)
+    file.write_text(STUDY.replace('"pixels"', '"gabor"').replace("Something", "Anything"))
+    ww.study(file, out)
+    assert performed == ["scores", "seeds", "training", "areas", "scores"]
+    page = (out / "report.html").read_text()
+    assert "A &lt;small&gt; study" in page
+    assert "Anything else." in page
+    assert ww.load_result(out).findings["analysis"].tolist() == [
+        "scores",
+        "seeds",
+        "training",
+        "areas",
+    ]
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_cluster_that_loses_a_worker_gives_the_same_tables(file, monkeypatch, tmp_path_factory):
+    from distributed import LocalCluster
+
+    ww.study(file, file.parent / "alone")
+    monkeypatch.setenv("WHATWHERE_CACHE", str(tmp_path_factory.mktemp("cache")))
+    monkeypatch.setenv("OMP_WAIT_POLICY", "passive")
+    out = file.parent / "cluster"
+    with (
+        LocalCluster(
+            n_workers=0, host="127.0.0.1", protocol="tcp://", dashboard_address=None
+        ) as local,
+        contextlib.ExitStack() as held,
+    ):
+        words = [
+            sys.executable,
+            "-m",
+            "distributed.cli.dask_worker",
+            local.scheduler_address,
+            "--host=127.0.0.1",
+            "--nthreads=1",
+            "--no-nanny",
+            "--no-dashboard",
+        ]
+        workers = [
+            held.enter_context(subprocess.Popen(words, stderr=subprocess.DEVNULL)) for _ in range(2)
+        ]
+        for worker in workers:
+            held.callback(worker.kill)
+        local.wait_for_workers(2)
+
+        def kill_midway():
+            deadline = time.monotonic() + 120
+            while (
+                not list(out.glob("runs/*/snapshots/step-000020*")) and time.monotonic() < deadline
+            ):
+                time.sleep(0.02)
+            workers[0].kill()
+
+        threading.Thread(target=kill_midway).start()
+        ww.study(file, out, scheduler=local.scheduler_address)
+        assert workers[0].poll() is not None
+    for name in ("scores", "seeds", "training", "areas"):
+        alone, together = (
+            ww.load_result(folder / "analyses" / name).tables
+            for folder in (file.parent / "alone", out)
+        )
+        for table in alone:
+            pd.testing.assert_frame_equal(alone[table], together[table])
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_slurm_jobs_use_tls_and_no_dashboard(tmp_path):
+    from dask_jobqueue import SLURMCluster
+
+    n_jobs, options = cluster.slurm_options(
+        {"jobs": 3, "cores": 8, "memory": "32GB", "queue": "gpu", "gpus": 1}
+    )
+    options["scheduler_options"]["host"] = "127.0.0.1"
+    with SLURMCluster(**options, shared_temp_directory=tmp_path) as idle:
+        script = idle.job_script()
+        assert "dashboard" not in idle.scheduler.services
+    assert n_jobs == 3
+    assert all(
+        part in script
+        for part in ("tls://127.0.0.1", "--gpus=1", "--cpus-per-task=8", "--nthreads 1", "-p gpu")
+    )
+    with pytest.raises(ww.InputError, match=r"slurm\.queue"):
+        cluster.slurm_options({"cores": 1, "memory": "1GB", "queue": "a\nrm x"})
+
+
+@pytest.mark.parametrize(
+    ("name", "kept"), list(zip(SHIPPED, [("areas", "one-against-two"), ("maps",)], strict=True))
+)
+def test_a_cut_of_each_quick_study(tmp_path, name, kept):
+    from importlib.resources import files
+
+    assert len(ww.study(name, tmp_path, quick=True, dry_run=True)) > 6
+    tables = (files("whatwhere.studies") / f"{name}.toml").read_text().split("\n\n")
+    unused = ("[runs.action", "[runs.cpc-4p", "[runs.simclr")
+    wanted = [
+        t
+        for t in tables
+        if not t.startswith(("[analyses", *unused))
+        or t.startswith(tuple(f"[analyses.{k}]" for k in kept))
+    ]
+    (tmp_path / "cut.toml").write_text("\n\n".join(wanted))
+    found = ww.study(tmp_path / "cut.toml", tmp_path / "out", quick=True)
+    assert found["finding"].str.startswith("On simulated data").tolist() == [True] * len(kept)
+    assert "In the paper." in (tmp_path / "out/report.html").read_text()
+
+
+def test_published_weights_stand_in_for_runs(file):
+    file.write_text(STUDY.replace("preset =", 'published = "untrained-1p"\npreset ='))
+    assert ww.study(file, file.parent / "out", published=True, dry_run=True)["step"].tolist() == [
+        "scores",
+        "areas",
+    ]
