@@ -168,7 +168,10 @@ def test_slurm_jobs_use_tls_and_no_dashboard(tmp_path):
     options["scheduler_options"]["host"] = "127.0.0.1"
     with SLURMCluster(**options, shared_temp_directory=tmp_path) as idle:
         script = idle.job_script()
-        assert "dashboard" not in idle.scheduler.services
+        assert idle.scheduler.http_server.address == "127.0.0.1"
+        assert not [
+            a for a in idle.scheduler.http_application.applications if "Bokeh" in type(a).__name__
+        ]
     assert n_jobs == 3
     assert all(
         part in script

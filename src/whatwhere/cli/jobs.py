@@ -54,12 +54,12 @@ def study(
         device=device,
         memory=memory,
     )
-    print(steps.to_string(index=False))
-    print(
-        "\nTime and disk are rough, for two cores."
-        if dry_run
-        else f"\nReport: {out / 'report.html'}"
-    )
+    if dry_run:
+        print(f"{steps.to_string(index=False)}\n\nTime and disk are rough, for two cores.")
+        return
+    for name, finding in steps.itertuples(index=False):
+        print(f"{name}: {finding}")
+    print(f"\nReport: {out / 'report.html'}")
 
 
 def fetch(

@@ -38,15 +38,19 @@ class Cloud:
         shares = torch.stack(rows)
         return torch.minimum(shares, shares.T)
 
-    def nearby_pairs(self) -> tuple[Tensor, Tensor]:
-        """Views close enough to overlap, yet far enough apart to show a fault."""
+    def _telling_pairs(self) -> tuple[Tensor, Tensor]:
+        """Views about 0.2 radians apart: close enough to overlap, yet far enough to show a fault."""
         source = torch.linspace(0, len(self.poses) - 1, min(_N_PAIRS, len(self.poses))).long()
         turn = (
             torch.cdist(self.poses[source, :3, :3].flatten(1), self.poses[:, :3, :3].flatten(1))
             / 2**0.5
         )
         shift = torch.cdist(self.poses[source, :3, 3], self.poses[:, :3, 3])
-        misfit = (turn + 0.3 * shift / shift.median().clamp(min=1e-6) - 0.2).abs()
+        misfit = (
+            turn
+            + shift / max(float(self.depth[self.depth > 0].median()), float(shift.median()))
+            - 0.2
+        ).abs()
         misfit[torch.arange(len(source)), source] = torch.inf
         return source, misfit.argmin(dim=1)
 
@@ -96,7 +100,7 @@ class Cloud:
                 "its intrinsics put the principal point far from the middle, and seem to be for "
                 "another image size"
             )
-        pairs = self.nearby_pairs()
+        pairs = self._telling_pairs()
         error = self.reprojection_error(pairs)[1]
         if error > _GOOD:
             best, cause = min(

@@ -95,7 +95,7 @@ class Scene:
     paired: BoolArray
     """(n_views, n_views): whether two overlap enough, yet are not nearly the same."""
     error: float
-    """The median of reprojection, in metres."""
+    """The median error of depth carried into the next view, in metres."""
 
     def part(self, kept: slice) -> "Scene":
         return replace(self, views=self.views[kept], paired=self.paired[kept, kept])
@@ -223,7 +223,8 @@ def _examine(path: Path, views: list[View]) -> dict[str, np.ndarray]:
     cloud = Cloud(
         depth, intrinsics, torch.from_numpy(np.stack([views[index].pose for index in usable]))
     )
-    error = cloud.reprojection_error(cloud.nearby_pairs())[0]
+    earlier = torch.arange(len(usable) - 1)
+    error = cloud.reprojection_error((earlier, earlier + 1))[0]
     if fault := cloud.fault():
         off = f"by a median of {1000 * error:,.0f} mm" if np.isfinite(error) else "altogether"
         raise InputError(

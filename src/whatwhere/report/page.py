@@ -97,7 +97,7 @@ def _sections(chapter: Chapter, folder: Path) -> Iterator[dict[str, Any]]:
 def _save(name: str, figure: Figure, folder: Path, simulated: bool) -> dict[str, Any]:
     if simulated:
         figure.text(
-            0.995, 0.005, "simulated data", ha="right", va="bottom", fontsize=6, color=style.GREY
+            0.003, 0.997, "simulated data", ha="left", va="top", fontsize=6, color=style.GREY
         )
     figure.savefig(folder / f"{name}.svg", dpi=300, metadata={"Date": None})
     # The layout is settled; working it out again would double the time.

@@ -9,6 +9,7 @@ from whatwhere.errors import InputError, first_line
 from whatwhere.studies.steps import Step, perform
 
 SLURM = "slurm"
+_LOOPBACK = "127.0.0.1:0"
 _SLURM_KEYS = ("jobs", "cores", "memory", "queue", "account", "walltime", "interface", "gpus")
 
 
@@ -29,7 +30,9 @@ def slurm_options(table: Mapping[str, Any]) -> tuple[int, dict[str, Any]]:
         "nanny": False,
         "job_extra_directives": [f"--gpus={table['gpus']}"] if "gpus" in table else [],
         "security": True,
-        "scheduler_options": {"dashboard": False, "dashboard_address": None},
+        # Dask serves plain HTTP even without its dashboard, so that is kept to loopback.
+        "scheduler_options": {"dashboard": False, "dashboard_address": _LOOPBACK},
+        "worker_extra_args": ["--no-dashboard", "--dashboard-address", _LOOPBACK],
     }
 
 
