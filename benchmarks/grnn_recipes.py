@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 
 import whatwhere as ww
 
-EVERY = 100
+EVERY = 50
 
 
 def curve(data, out, **options):
@@ -28,9 +28,9 @@ def main(data, out):
     allowed = 5 * (reached if reached == reached else curves["default"]["seconds"].max())
     steps = 0
     while steps == 0 or curves["paper"]["seconds"].max() < allowed:
-        steps += 3 * EVERY
+        steps += 4 * EVERY
         curves["paper"] = curve(
-            data, out / "paper", recipe="paper", steps=steps, validate_every=3 * EVERY
+            data, out / "paper", recipe="paper", steps=steps, validate_every=4 * EVERY
         )
     figure = Figure((4.5, 3), layout="constrained")
     ax = figure.subplots()

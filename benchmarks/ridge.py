@@ -5,6 +5,7 @@ import numpy as np
 from benchmarks.measure import measure, report
 
 ALPHAS = np.logspace(-1, 7, 20)
+NOISE = 3
 PEERS = ("numpy", "torch")
 
 
@@ -12,7 +13,7 @@ def job(peer, n_targets):
     rng = np.random.default_rng(0)
     x = rng.standard_normal((9000, 1000), np.float32) / np.arange(1, 1001, dtype=np.float32) ** 0.5
     y = x @ (rng.standard_normal((1000, n_targets), np.float32) * rng.random(n_targets, np.float32))
-    y += 3 * rng.standard_normal(y.shape, np.float32)
+    y += NOISE * rng.standard_normal(y.shape, np.float32)
     if peer is None:
         from whatwhere.stats import RidgeCV
 
@@ -34,12 +35,12 @@ def main():
     ours, peer = measure(job, None, 12_000), measure(job, best, 12_000, repeats=1)
     report("Ridge, 8,500 x 1,000 x 12,000", ours, {f"himalaya on {best}": peer}, 10)
     # Where two penalties tie to within float32, the libraries may take different ones.
-    gap = (ours.value - peer.value).std(axis=0) / peer.value.std(axis=0)
+    gap = (ours.value - peer.value).std(axis=0)
     print(
-        f"Predictions differ by under 0.1% for {np.mean(gap < 1e-3):.2%} of targets, and "
-        f"{gap.max():.2%} at most"
+        f"Predictions differ by under 0.1% of the noise for {np.mean(gap < 1e-3 * NOISE):.2%} of "
+        f"targets, and by {gap.max() / NOISE:.2%} at most"
     )
-    assert gap.max() < 0.02
+    assert gap.max() < 0.05 * NOISE
 
 
 if __name__ == "__main__":

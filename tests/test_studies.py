@@ -113,7 +113,6 @@ def test_a_cluster_that_loses_a_worker_gives_the_same_tables(file, monkeypatch, 
 
     ww.study(file, file.parent / "alone")
     monkeypatch.setenv("WHATWHERE_CACHE", str(tmp_path_factory.mktemp("cache")))
-    monkeypatch.setenv("OMP_WAIT_POLICY", "passive")
     out = file.parent / "cluster"
     with (
         LocalCluster(

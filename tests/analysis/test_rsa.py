@@ -152,3 +152,11 @@ def test_a_movie_is_tested_against_shifts(tmp_path):
     assert other.score > 0.3
     assert other.null_level > 0.2
     assert other.p > 0.05
+
+
+def test_threads_and_the_memory_budget_change_no_result(monkeypatch, tmp_path):
+    alone = ww.compare(raw(small_cnn()), arrays())
+    monkeypatch.setenv("OMP_NUM_THREADS", "3")
+    monkeypatch.setenv("WHATWHERE_CACHE", str(tmp_path))
+    shared = ww.compare(raw(small_cnn()), arrays(), memory="100MB")
+    pd.testing.assert_frame_equal(shared.summary, alone.summary)

@@ -87,6 +87,12 @@ def test_every_kind_of_array_file(tmp_path, name, write):
     np.testing.assert_allclose(read_matrix(tmp_path / name), values)
 
 
+def test_a_bad_first_row_is_refused_and_not_skipped(tmp_path):
+    (tmp_path / "r.csv").write_text("a,b,c\n#DIV/0!,2,5\n4,5,6\n")
+    with pytest.raises(ww.InputError, match="line 2: '#DIV/0!' is not a number"):
+        read_matrix(tmp_path / "r.csv")
+
+
 def test_a_pickled_array_is_not_loaded(tmp_path):
     np.save(tmp_path / "r.npy", np.array([{}]), allow_pickle=True)
     with pytest.raises(ww.InputError, match=r"r\.npy cannot be read"):
@@ -98,6 +104,7 @@ def test_a_pickled_array_is_not_loaded(tmp_path):
     [
         "id,a,b,c\na,0,1.5,2\nb,1.5,0,3\nc,2,3,0\n",
         "Area V1, day 2\n;c;a;b\na;2;0;1,5\nb;3;1,5;0\nc;0;2;3\n",
+        "ID,A,B,C\na,0,1.5,2\nb,1.5,0,3\nc,2,3,0\n",
         "a,b,c\na,0,,\nb,1.5,0,\nc,2,3,0\n",
         ",a,b,c\na,0,1.5,2\nb,0,0,3\nc,0,0,0\n",
     ],

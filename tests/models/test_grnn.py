@@ -16,7 +16,9 @@ def test_skipping_empty_space_equals_a_dense_pass():
         for ours, plain in zip(
             network.layers_of(network.grids_of(images)), dense_layers(network, images), strict=True
         ):
-            torch.testing.assert_close(ours, plain, rtol=1e-4, atol=1e-5)
+            whole = ours if isinstance(ours, torch.Tensor) else ours.dense()
+            torch.testing.assert_close(whole, plain, rtol=1e-4, atol=1e-5)
+            torch.testing.assert_close(grnn.shrunk(ours), grnn.shrunk(plain), rtol=1e-4, atol=1e-5)
 
 
 def test_the_full_size_has_the_papers_parameters_and_layers_are_read_small():

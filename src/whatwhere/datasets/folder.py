@@ -254,6 +254,12 @@ def _oriented(
 ) -> FloatArray:
     """(rows, units), also when saved the other way round. A square array is taken as it is."""
     table, n_rows, noun = rows
+    # A separator at the end of every line makes one more, empty column.
+    if (
+        sorted((len(values), values.shape[1] - 1)) == sorted((n_rows, len(units)))
+        and np.isnan(values[:, -1]).all()
+    ):
+        values = values[:, :-1]
     if values.shape == (n_rows, len(units)):
         return values
     if values.shape == (len(units), n_rows):

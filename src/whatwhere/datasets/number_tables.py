@@ -13,14 +13,20 @@ def _filled_width(row: list[str]) -> int:
     return max(column for column, text in enumerate(row) if text) + 1
 
 
+def _mostly_values(row: list[str]) -> bool:
+    """Not "all": a first row with one bad cell must be refused, not skipped as a title."""
+    filled = [text for text in row if text]
+    return 2 * sum(map(is_value, filled)) > len(filled)
+
+
 def read_numbers(path: Path) -> FloatArray:
     """(n_rows, n_columns). A header, and a first column of row numbers, are dropped."""
 
     def first_values(rows: list[list[str]]) -> int | None:
-        return next((i for i, row in enumerate(rows) if all(map(is_value, row))), None)
+        return next((i for i, row in enumerate(rows) if _mostly_values(row)), None)
 
     if not (cells := read_cells(path, first_values)):
-        raise InputError(f"{path} has no row that holds only numbers.")
+        raise InputError(f"{path} has no row of numbers.")
     widths = {len(row) for row in cells.rows}
     if len(widths) > 1:
         line = next(
@@ -45,9 +51,7 @@ def read_square(path: Path) -> tuple[list[str], FloatArray]:
 
     def header(rows: list[list[str]]) -> int | None:
         wide = [i for i, row in enumerate(rows) if sum(map(bool, row)) > 1]
-        sound = [
-            i for i in wide[:-1] if len(rows[i + 1]) > 1 and all(map(is_value, rows[i + 1][1:]))
-        ]
+        sound = [i for i in wide[:-1] if len(rows[i + 1]) > 1 and _mostly_values(rows[i + 1][1:])]
         return sound[0] if sound else None
 
     cells = read_cells(path, header)
@@ -59,6 +63,8 @@ def read_square(path: Path) -> tuple[list[str], FloatArray]:
     ids = [row[0] for row in body.rows]
     # R leaves out the corner cell.
     columns = top if sorted(top) == sorted(ids) else top[1:]
+    spelling = {name.casefold(): name for name in ids}
+    columns = [name if name in ids else spelling.get(name.casefold(), name) for name in columns]
     _check_sides(body, ids, columns)
     place = {name: 1 + column for column, name in enumerate(columns)}
     matrix = body.numbers([place[name] for name in ids])

@@ -92,31 +92,38 @@ class Encoder(nn.Sequential):
             )
         self.add_module(_STAGES[-1], nn.Conv3d(width, width, 1))
 
-    def stages(self, grid: Tensor) -> Iterator[Tensor]:
+    def stages(self, grid: Tensor) -> Iterator[Tensor | sparse.Tiled]:
         """Each stage's output for one grid. In evaluation, a large grid's empty space is skipped."""
-        x, n_sparse = (
-            grid,
-            0 if self.training or grid.shape[-1] < _SPARSE_FROM else _N_SPARSE_STAGES,
+        n_sparse = 0 if self.training or grid.shape[-1] < _SPARSE_FROM else _N_SPARSE_STAGES
+        changed, empty = (
+            grid[:, 0] > 0,
+            grid.new_zeros(1, *[sparse.EMPTY_SIZE] * 3, 4).movedim(-1, 1),
         )
-        changed, empty = grid[:, 0] > 0, grid.new_zeros(1, 4, *[sparse.EMPTY_SIZE] * 3)
-        empty = empty.contiguous(memory_format=torch.channels_last_3d)
+        x: Tensor | sparse.Tiled = grid
         for index, stage in enumerate(self):
-            if index >= n_sparse:
-                x = stage(x)
-            elif isinstance(stage, Block):
+            if index < n_sparse and isinstance(stage, Block):
                 changed, empty = sparse.spread(changed), stage(empty)
-                x = sparse.on_tiles(stage.unpadded, x, changed, empty)
-            else:
-                x, empty = stage(x), stage(empty)
+                x = sparse.on_tiles(
+                    stage.unpadded, x if isinstance(x, Tensor) else x.dense(), changed, empty
+                )
+            elif isinstance(x, sparse.Tiled):
+                x, empty = x.dense(stage), stage(empty)
                 changed = changed.view(1, *(x.shape[-1], 2) * 3).any(dim=(2, 4, 6))
+            else:
+                x = stage(x)
             yield x
 
 
-def shrunk(x: Tensor) -> Tensor:
+def shrunk(x: Tensor | sparse.Tiled) -> Tensor:
     """A layer as it is read: averaged by two until it has at most `MAX_READ_VALUES`."""
+    n_channels, size = (
+        (x.shape[1], x.shape[-1]) if isinstance(x, Tensor) else (x.tiles.shape[1], x.size)
+    )
     factor = 1
-    while x.shape[1] * (x.shape[-1] // factor) ** 3 > MAX_READ_VALUES:
+    while n_channels * (size // factor) ** 3 > MAX_READ_VALUES:
         factor *= 2
+    if isinstance(x, sparse.Tiled):
+        return shrunk(x.dense(lambda part: functional.avg_pool3d(part, min(factor, sparse.TILE))))
     return functional.avg_pool3d(x, factor) if factor > 1 else x
 
 
@@ -174,10 +181,11 @@ class GRNN(nn.Module):
             for layer, own in zip(layers, zip(*each, strict=True), strict=True)
         ][-2]
 
-    def layers_of(self, grid: Tensor) -> Iterator[Tensor]:
+    def layers_of(self, grid: Tensor) -> Iterator[Tensor | sparse.Tiled]:
         """The `LAYERS` of one grid, at full size."""
         for x in self.encoder.stages(grid):
             yield x
+        assert isinstance(x, Tensor)
         yield (features := functional.normalize(x, dim=1))
         yield self.occupancy_head(features).sigmoid()
 
