@@ -87,6 +87,11 @@ def test_every_kind_of_array_file(tmp_path, name, write):
     np.testing.assert_allclose(read_matrix(tmp_path / name), values)
 
 
+def test_a_typographic_minus(tmp_path):
+    (tmp_path / "r.csv").write_text("u1,u2\n0.5,\N{MINUS SIGN}3.5\n", "utf-8")
+    assert read_matrix(tmp_path / "r.csv").tolist() == [[0.5, -3.5]]
+
+
 def test_a_bad_first_row_is_refused_and_not_skipped(tmp_path):
     (tmp_path / "r.csv").write_text("a,b,c\n#DIV/0!,2,5\n4,5,6\n")
     with pytest.raises(ww.InputError, match="line 2: '#DIV/0!' is not a number"):

@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import charset_normalizer
 import numpy as np
+from bs4 import UnicodeDammit
 
 from whatwhere.arrays import FloatArray, IntArray
 from whatwhere.errors import InputError, first_line, some
@@ -116,11 +116,8 @@ def read_cells(path: Path, start: Callable[[list[list[str]]], int | None]) -> Ce
             f"{path} is {format_size(size)}, and tables are limited to {format_size(MAX_BYTES)}; "
             "save responses as .npy."
         )
-    encodings = ["utf_8", "utf_16", "cp1252"]
-    text = charset_normalizer.from_path(path, cp_isolation=encodings, threshold=1.0).best()
-    if text is None:
-        raise InputError(f"{path} is not text; save it as CSV in UTF-8.")
-    lines = io.StringIO(str(text), newline=None).readlines()
+    text = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "windows-1252"]).unicode_markup
+    lines = io.StringIO(text, newline=None).readlines()
     fits = []
     for delimiter in _DELIMITERS:
         head = _split(path, lines, delimiter, _TITLE_LINES)
