@@ -40,9 +40,12 @@ class Depth:
                 'with pip install ".[depth]".'
             ) from None
         try:
-            network = transformers.AutoModelForDepthEstimation.from_pretrained(
-                self._name, use_safetensors=True, trust_remote_code=False
-            )
+            # MiDaS's file lacks a few unused weights. Drawn anew, they would miss the cache each time.
+            with torch.random.fork_rng(devices=[]):
+                torch.default_generator.manual_seed(0)
+                network = transformers.AutoModelForDepthEstimation.from_pretrained(
+                    self._name, use_safetensors=True, trust_remote_code=False
+                )
             processor = transformers.AutoImageProcessor.from_pretrained(
                 self._name, trust_remote_code=False
             )
