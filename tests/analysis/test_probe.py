@@ -19,12 +19,21 @@ def tiny_network():
     return untrained(Architecture(depth=1, width=64, size=32), seed=5).as_model("tiny")
 
 
-def test_motion_energy_reads_the_dots_and_more_so_with_coherence_and_time(tmp_path):
+def test_longer_clips_of_dots_are_easier():
+    curves = (
+        ww.probe(tiny_network(), "motion", samples=200)
+        .curves.groupby(["curve", "x"])["accuracy"]
+        .mean()
+    )
+    assert curves["duration", 40] > curves["duration", 5] + 0.1
+
+
+def test_motion_energy_reads_the_dots_and_more_so_with_coherence(tmp_path):
     result = ww.probe("gabor", "motion", samples=120, out=tmp_path)
     assert list(pd.read_csv(tmp_path / "probe.csv")["model"]) == ["gabor", "untrained"]
     curves = result.curves.query("model == 'gabor'").set_index(["curve", "x"])["accuracy"]
     assert curves["coherence", 100] > curves["coherence", 20] > 0.4
-    assert curves["duration", 40] > curves["duration", 5] == curves["coherence", 50]
+    assert curves["duration", 5] == curves["coherence", 50]
     assert result.probe["chance"].tolist() == [0.25, 0.25]
 
 
