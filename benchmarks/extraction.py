@@ -48,7 +48,7 @@ def outside(batch_size, paths):
 
 def side_by_side(title, job, argument, target, operations=None):
     ours = measure(job, None, argument, repeats=2)
-    peers = {f"hooks, batches of {n}": measure(job, n, argument, repeats=1) for n in (4, 32)}
+    peers = {f"hooks, batches of {n}": measure(job, n, argument, repeats=2) for n in (4, 32)}
     for peer in peers.values():
         np.testing.assert_allclose(ours.value, peer.value, atol=1e-4 * np.abs(peer.value).max())
     report(title, ours, peers, target, operations=operations)

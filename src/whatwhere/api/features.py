@@ -32,7 +32,7 @@ def extract(
 ) -> dict[str, FloatArray]:
     """Each layer's features, as float32 ``(n_stimuli, *layer_shape)``.
 
-    Large layers come as maps of their files in the cache: read-only if they do not fit `memory`.
+    Large layers may come as maps of their files in the cache: read-only if they do not fit `memory`.
 
     Parameters
     ----------
@@ -47,20 +47,15 @@ def extract(
         MiDaS (Intel/dpt-large).
     """
     items = as_stimuli(stimuli.stimuli if isinstance(stimuli, Dataset) else stimuli)
-    budget = Budget(memory)
     extractor = Extractor(
         load_model(model, seed=seed),
         layers=layers,
         readout=readout,
         device=device,
-        budget=budget,
+        budget=Budget(memory),
         depth=Depth(items, depth_model, device),
     )
-    features = {
-        name: stored.as_array(budget)
-        for name, stored in extractor.stored(items, fingerprint(items))
-    }
-    return {name: features[name] for name in extractor.layers}
+    return extractor.arrays(items, fingerprint(items))
 
 
 def layers(model: ModelLike, *, device: str | None = None) -> pd.DataFrame:

@@ -4,22 +4,28 @@ import contextlib
 import functools
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Sequence
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from whatwhere.arrays import FloatArray
 from whatwhere.datasets.stimuli import Stimulus, read_frames
 from whatwhere.devices import choose_device
+from whatwhere.errors import InputError, some
 from whatwhere.features import taps
 from whatwhere.features.depth import Depth
 from whatwhere.features.selection import read_out, select
 from whatwhere.features.stored import StoredLayer
-from whatwhere.features.survey import Layer, Survey, survey
+from whatwhere.features.survey import Survey, survey
 from whatwhere.models.fingerprint import structure_digest, weights_digest
 from whatwhere.models.model import Model
-from whatwhere.parallel import n_threads, prefetch, thread_map
+from whatwhere.models.team import team_map
+from whatwhere.models.winograd import accelerated
+from whatwhere.parallel import n_threads, prefetch
 from whatwhere.progress import Progress
 from whatwhere.storage.cache import Cache, EntryWriter
 from whatwhere.storage.hashing import digest
@@ -29,6 +35,8 @@ _VERSION = 1
 """Raise this when a change here, or in how stimuli are read, changes the features."""
 _CPU_BATCH_BYTES = 1 << 26
 _MAX_BATCH = 256
+_ALWAYS_STORED_BYTES, _WORTH_STORING = 250e6, 400e6
+"""The second is in bytes a second. Storing what is made quicker than that adds over a third."""
 
 
 def _write(job: tuple[EntryWriter, Tensor]) -> None:
@@ -119,36 +127,74 @@ class Extractor:
                     n: files.enter_context(cache.create(self.key(n, stimuli_digest))) for n in names
                 }
                 for name, writer in writers.items():
-                    writer.description["shape"] = [len(stimuli), *self.shapes[name]]
+                    writer.expect([len(stimuli), *self.shapes[name]])
                 for batch in self.batches(stimuli, names):
-                    thread_map(_write, [(writers[name], own) for name, own in batch.items()])
+                    team_map(_write, [(writers[name], own) for name, own in batch.items()])
             try:
                 for name in names:
                     yield name, StoredLayer(writers.pop(name).entry)
             finally:
                 cache.trim()
 
+    def arrays(self, stimuli: Sequence[Stimulus], stimuli_digest: str) -> dict[str, FloatArray]:
+        """Every layer at once. Many features that are quick to make again are not worth storing."""
+        cache, keys = Cache(), {name: self.key(name, stimuli_digest) for name in self.layers}
+        missing = [name for name in self.layers if keys[name] not in cache]
+        size, found = sum(self.n_bytes(name, len(stimuli)) for name in missing), {}
+        if _ALWAYS_STORED_BYTES < size < self.budget.room() // 2:
+            found = {n: np.empty((len(stimuli), *self.shapes[n]), np.float32) for n in missing}
+            times = [time.perf_counter()]
+            times += [time.perf_counter() for _ in self.batches(stimuli, missing, found)]
+            # By the median batch, since the first may include compiling.
+            seconds = np.median(np.diff(times)) * (len(times) - 1)
+            if size < min(seconds * _WORTH_STORING, cache.room()):
+                cache.reserve(size, f"Storing {missing[0]} of {self.name}")
+                for name, values in found.items():
+                    with cache.create(keys[name]) as writer:
+                        writer.expect(values.shape)
+                        writer.write(values)
+        rest = self.stored(stimuli, stimuli_digest, [n for n in self.layers if n not in found])
+        found |= {name: stored.as_array(self.budget) for name, stored in rest}
+        return {name: found[name] for name in self.layers}
+
     def batches(
-        self, stimuli: Sequence[Stimulus], names: Sequence[str]
+        self,
+        stimuli: Sequence[Stimulus],
+        names: Sequence[str],
+        into: Mapping[str, FloatArray] | None = None,
     ) -> Iterator[dict[str, Tensor]]:
-        """The features of a few stimuli at a time, in order, on the CPU."""
-        size = self._batch_size(names)
+        """The features of a few stimuli at a time, in order, on the CPU: new, or parts of `into`."""
+        size, done = self._batch_size(names), 0
         with (
             reusing_memory(),
             taps.evaluating(self.model.module, self.device),
+            accelerated(self.model.module),
             Progress(f"Running {self.name}", len(stimuli)) as progress,
         ):
             for group in prefetch(self._groups(stimuli, size)):
+                rows = slice(done, done := done + len(group))
+                out = (
+                    {name: torch.from_numpy(into[name][rows]) for name in names}
+                    if into
+                    else self._room(names, len(group))
+                )
                 if len(group) == 1 and len(group[0]) > 1:
-                    # An image model on a clip: the mean over its frames.
-                    parts = (self._forward(part, names) for part in group[0].split(size))
-                    total = dict.fromkeys(names, torch.tensor(0.0))
-                    for part in parts:
-                        total = {n: total[n] + part[n].sum(dim=0, keepdim=True) for n in names}
-                    yield {name: total[name] / len(group[0]) for name in names}
+                    self._mean_over_frames(group[0], size, out)
                 else:
-                    yield self._forward(torch.cat(group), names)
+                    self._forward(torch.cat(group), out)
+                yield out
                 progress.advance(len(group))
+
+    def _room(self, names: Iterable[str], n: int) -> dict[str, Tensor]:
+        return {name: torch.empty(n, *self.shapes[name], dtype=torch.float32) for name in names}
+
+    def _mean_over_frames(self, frames: Tensor, size: int, out: Mapping[str, Tensor]) -> None:
+        total = dict.fromkeys(out, torch.tensor(0.0))
+        for part in frames.split(size):
+            self._forward(part, features := self._room(out, len(part)))
+            total = {name: total[name] + features[name].sum(dim=0) for name in out}
+        for name, values in out.items():
+            values.copy_(total[name] / len(frames))
 
     def _groups(self, stimuli: Sequence[Stimulus], size: int) -> Iterator[list[Tensor]]:
         """Each stimulus as a batch of inputs. Those of just one input come `size` together."""
@@ -179,20 +225,20 @@ class Extractor:
         size = self.budget.how_many(2 * kept + 8 * widest, min(_MAX_BATCH, max(1, room // widest)))
         return size // n_threads() * n_threads() or size
 
-    def _forward(self, pixels: Tensor, names: Sequence[str]) -> dict[str, Tensor]:
-        wanted: dict[str, Layer] = {name: self.layers[name] for name in names}
-        features = {}
+    def _forward(self, pixels: Tensor, out: Mapping[str, Tensor]) -> None:
+        waiting = dict(out)
 
         def keep(name: str, _module: str, tensor: Tensor) -> None:
-            if name in wanted:
-                values = read_out(wanted[name].by_stimulus(tensor), self.readout)
+            if name in waiting:
+                values = read_out(self.layers[name].by_stimulus(tensor), self.readout)
                 # Copy: a later in-place ReLU would overwrite this output.
-                features[name] = torch.empty(values.shape, dtype=torch.float32).copy_(values)
-                if len(features) == len(wanted):
+                waiting.pop(name).copy_(values.view_as(out[name]))
+                if not waiting:
                     raise taps.Done
 
-        modules = {layer.module for layer in wanted.values()}
+        modules = {self.layers[name].module for name in out}
         taps.run(
             self.model, pixels.to(self.device), modules, keep, contiguous=self.survey.contiguous
         )
-        return features
+        if waiting:
+            raise InputError(f"{self.name} does not compute {some(waiting)} for every stimulus.")

@@ -8,8 +8,9 @@ from torch import Tensor, nn
 
 from whatwhere import references
 from whatwhere.errors import InputError
+from whatwhere.models import fused_block
 from whatwhere.models.model import Model
-from whatwhere.models.norm import BatchNorm, conv_norm
+from whatwhere.models.norm import BatchNorm, conv_norm, folded, is_watched
 from whatwhere.models.seeding import seeded
 from whatwhere.models.stem import Stem
 
@@ -57,6 +58,12 @@ class Block(nn.Module):
                 nn.init.normal_(module.weight, -0.009, 0.152)
 
     def forward(self, x: Tensor) -> Tensor:
+        if self._can_fuse(x):
+            pairs = [(self.conv1, self.norm1), (self.conv2, self.norm2), (self.conv3, self.norm3)]
+            pairs += [(self.skip, self.skip_norm)] if self.skip and self.skip_norm else []
+            return fused_block.run(
+                x, [folded(conv, *norm.running_affine()) for conv, norm in pairs]
+            )
         branch = conv_norm(self.conv1, self.norm1, x).relu_()
         branch = conv_norm(self.conv2, self.norm2, branch).relu_()
         branch = conv_norm(self.conv3, self.norm3, branch)
@@ -65,6 +72,11 @@ class Block(nn.Module):
         if self.training and self.drop.p:
             return torch.addcmul(x, branch, self.drop(x.new_ones(len(x), 1, 1, 1, 1))).relu_()
         return branch.add_(x).relu_()
+
+    def _can_fuse(self, x: Tensor) -> bool:
+        if torch.is_grad_enabled() or any(part.training for part in self.modules()):
+            return False
+        return fused_block.suits(x, self.conv1) and not is_watched(*self.children())
 
 
 class PathwayNetwork(nn.Module):

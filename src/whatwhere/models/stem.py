@@ -11,6 +11,7 @@ from whatwhere.models.norm import BatchNorm, is_watched
 
 _POOL = ([3, 3], [2, 2], [1, 1])
 """Kernel, stride and padding."""
+_LEAK = 0.1
 
 
 class TurnedConv(nn.Conv3d):
@@ -34,12 +35,6 @@ class TurnedConv(nn.Conv3d):
         return self.frames(clips).unflatten(0, (len(clips), -1)).transpose(1, 2)
 
 
-def _suits_turned_pool(clips: Tensor) -> bool:
-    plain = clips.is_cpu and clips.dtype == torch.float32 and not clips.requires_grad
-    traced = torch.jit.is_tracing() or torch.compiler.is_compiling()
-    return plain and not traced and clips.shape[2] == turned_pool.N_FRAMES
-
-
 class Stem(nn.Module):
     """Convolution, norm, leaky ReLU and max pool.
 
@@ -53,22 +48,25 @@ class Stem(nn.Module):
         self.norm = BatchNorm(width)
 
     def forward(self, clips: Tensor) -> Tensor:
-        if is_watched(self.conv, self.norm):
-            pooled = functional.max_pool2d(
-                self.norm(self.conv(clips)).transpose(1, 2).flatten(0, 1), *_POOL
-            )
-        elif not _suits_turned_pool(clips):
-            pooled = functional.max_pool2d(self.norm(self.conv.frames(clips)), *_POOL)
+        watched = is_watched(self.conv, self.norm)
+        if not watched and turned_pool.suits(clips, self.conv.weight):
+            return functional.leaky_relu_(self._pooled_then_normed(clips), _LEAK)
+        if watched:
+            frames = self.norm(self.conv(clips)).transpose(1, 2).flatten(0, 1)
         else:
-            signs = torch.where(self.norm.weight < 0, -1.0, 1.0)
-            highest, mean, variance = turned_pool.pool_and_moments(
-                clips, self.conv.weight, signs, moments=self.norm.training
-            )
-            count = len(highest) * math.prod((side + 1) // 2 for side in clips.shape[3:])
-            scale, shift = (
-                self.norm.affine_for(signs * mean, variance, count)
-                if self.norm.training
-                else self.norm.running_affine()
-            )
-            pooled = (highest * (signs * scale).view(-1, 1, 1)).add_(shift.view(-1, 1, 1))
-        return functional.leaky_relu_(pooled, 0.1).unflatten(0, (len(clips), -1)).transpose(1, 2)
+            frames = self.norm(self.conv.frames(clips))
+        pooled = functional.leaky_relu_(functional.max_pool2d(frames, *_POOL), _LEAK)
+        return pooled.unflatten(0, (len(clips), -1)).transpose(1, 2)
+
+    def _pooled_then_normed(self, clips: Tensor) -> Tensor:
+        signs = torch.where(self.norm.weight < 0, -1.0, 1.0)
+        highest, mean, variance = turned_pool.pool_and_moments(
+            clips, self.conv.weight, signs, moments=self.norm.training
+        )
+        count = len(clips) * clips.shape[2] * math.prod((side + 1) // 2 for side in clips.shape[3:])
+        scale, shift = (
+            self.norm.affine_for(signs * mean, variance, count)
+            if self.norm.training
+            else self.norm.running_affine()
+        )
+        return torch.addcmul(shift.view(-1, 1, 1, 1), highest, (signs * scale).view(-1, 1, 1, 1))

@@ -10,37 +10,60 @@ A pixel is one vector of all five frames' colours, so each product is a plain ma
 """
 
 import itertools
-from collections.abc import Iterator
+import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
-from numba import njit
 from torch import Tensor
 from torch.nn import functional
 
 from whatwhere.arrays import FloatArray, IntArray
-from whatwhere.parallel import one_blas_thread, spans, thread_spans
+from whatwhere.models.team import team_spans
+from whatwhere.models.vectors import (
+    LANES,
+    ROWS,
+    aligned,
+    can_take,
+    compiled,
+    inlined,
+    larger,
+    load,
+    loader,
+    products,
+    store,
+)
+from whatwhere.parallel import one_blas_thread
 
-N_FRAMES, _SIDE, _LANES = 5, 7, 16
+N_FRAMES, _SIDE, _DEPTH = 5, 7, 16
 _ORBITS = np.array(
     [
         [(i, j), (j, 6 - i), (6 - i, 6 - j), (6 - j, i)]
         for i, j in itertools.product(range(3), range(4))
     ]
 )
-_PART = len(_ORBITS) * _LANES
-_EDGES = (0, _LANES + _PART, _LANES + 2 * _PART, _LANES + 4 * _PART)
+_PART = len(_ORBITS) * _DEPTH
+_EDGES = (0, _DEPTH + _PART, _DEPTH + 2 * _PART, _DEPTH + 4 * _PART)
 """In a transformed window: the middle and the even part, the odd part, the complex part."""
 _ROWS_AT_ONCE = 1024
+_pixel = loader(_DEPTH)
 
-compiled = njit(nogil=True, cache=True, fastmath={"reassoc", "contract"}, error_model="numpy")
+
+def suits(clips: Tensor, weight: Tensor) -> bool:
+    """Any other input is left to PyTorch, to compute or to refuse."""
+    if not can_take(clips) or clips.ndim != 5 or weight.dtype != clips.dtype:
+        return False
+    wide = clips.shape[4] >= 2 * ROWS and 4 * N_FRAMES * len(weight) >= LANES
+    return wide and clips.shape[1:3] == (3, N_FRAMES)
 
 
 def pool_and_moments(
     clips: Tensor, weight: Tensor, signs: Tensor, *, moments: bool
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The max pool of the signed convolution, and each channel's mean and variance before it.
+
+    The pool is (n, C, T, H / 4, W / 4). Its channels lie last in memory if gradients are wanted.
 
     Parameters
     ----------
@@ -56,8 +79,12 @@ def pool_and_moments(
     by_column = signs.view(4, 1, -1).expand(-1, N_FRAMES, -1).flatten()
     pooled, mean, square = _TurnedPool.apply(pixels, by_column, moments, *_matrices(weight))
     mean, square = (own.view(4, N_FRAMES, -1).mean(dim=1).flatten() for own in (mean, square))
-    frames = pooled.unflatten(3, (4, N_FRAMES, -1)).movedim(4, 1).flatten(4).flatten(0, 1)
-    return frames.movedim(-1, 1), mean.float(), (square - mean**2).float()
+    turns = pooled.unflatten(3, (4, N_FRAMES, -1))
+    if torch.is_grad_enabled():
+        maps = turns.movedim(4, 1).flatten(4).movedim(-1, 1)
+    else:
+        maps = turns.permute(0, 3, 5, 4, 1, 2).contiguous().flatten(1, 2)
+    return maps, mean.float(), (square - mean**2).float()
 
 
 def _matrices(weight: Tensor) -> list[Tensor]:
@@ -75,23 +102,19 @@ def _matrices(weight: Tensor) -> list[Tensor]:
     ]
 
 
-def _windows(pixels: FloatArray, clips: slice) -> Iterator[tuple[slice, list[FloatArray]]]:
-    """The three parts of every transformed window, a few clips at a time."""
-    down, across = ((side - _SIDE) // 2 + 1 for side in pixels.shape[1:3])
-    size = max(1, _ROWS_AT_ONCE // (down * across))
-    buffer = np.empty((size, down, across, _EDGES[-1]), np.float32)
-    for part in spans(clips.stop - clips.start, size):
-        own, out = (
-            slice(clips.start + part.start, clips.start + part.stop),
-            buffer[: part.stop - part.start],
-        )
-        _transform(pixels[own], _ORBITS, out)
-        yield own, np.split(out.reshape(-1, _EDGES[-1]), _EDGES[1:-1], axis=1)
+def _panels(matrices: Sequence[Tensor]) -> tuple[FloatArray, IntArray, IntArray]:
+    """The matrices as one, in panels of a vector's width: their values, terms, and each one's first term.
 
-
-def _output_parts(maps: FloatArray) -> list[FloatArray]:
-    width = maps.shape[-1]
-    return np.split(maps.reshape(-1, width), [width // 4, width // 2], axis=1)
+    Most weights are zero: those of other parts, and of frames out of a filter's reach.
+    """
+    whole = torch.block_diag(*matrices).detach().numpy()
+    starts = np.minimum(np.arange(0, whole.shape[1], LANES), whole.shape[1] - LANES)
+    panels = whole[:, starts[:, None] + np.arange(LANES)].swapaxes(0, 1)
+    panel, row = np.nonzero(panels.any(axis=2))
+    values = aligned(len(row) * LANES)
+    values[:] = panels[panel, row].ravel()
+    terms = np.column_stack([row, np.arange(len(row)) * LANES])
+    return values, terms, np.searchsorted(panel, np.arange(len(panels) + 1))
 
 
 class _TurnedPool(torch.autograd.Function):
@@ -104,102 +127,140 @@ class _TurnedPool(torch.autograd.Function):
         n, width, keep = len(pixels), len(signs), any(context.needs_input_grad)
         down, across = ((side - _SIDE) // 2 + 1 for side in pixels.shape[1:3])
         small = ((down + 1) // 2, (across + 1) // 2)
-        maps = torch.empty(n * keep, down, across, width)
-        pooled = torch.empty(n, *small, width)
-        factors = [matrix.detach().numpy() for matrix in matrices]
+        maps, pooled = torch.empty(n * keep, down, across, width), torch.empty(n, *small, width)
+        panels = _panels(matrices)
 
         def fill(clips: slice) -> FloatArray:
-            sums = np.zeros((2, width))
-            for own, parts in _windows(pixels.numpy(), clips):
-                shape = (own.stop - own.start, down, across, width)
-                out = maps.numpy()[own] if keep else np.empty(shape, np.float32)
-                for part, factor, product in zip(parts, factors, _output_parts(out), strict=True):
-                    np.matmul(part, factor, out=product)
-                _turn_and_pool(out, signs.numpy(), pooled.numpy()[own], sums, moments)
-            return sums
+            sums, own = (
+                np.zeros((2 * moments, width)),
+                (pixels.numpy()[clips], pooled.numpy()[clips]),
+            )
+            rows = maps.numpy()[clips] if keep else np.empty((1, 3, across, width), np.float32)
+            _forward(*own, panels, signs.numpy(), rows, sums)
+            return sums if moments else np.zeros((2, width))
 
-        with one_blas_thread():
-            mean, square = torch.from_numpy(sum(thread_spans(fill, n)) / (n * down * across))
+        mean, square = torch.from_numpy(sum(team_spans(fill, n)) / (n * down * across))
         context.save_for_backward(pixels, signs, maps, pooled)
         return pooled, mean.clone(), square.clone()
 
     @staticmethod
     def backward(context: Any, of_pooled: Tensor, of_mean: Tensor, of_square: Tensor) -> Any:
         pixels, signs, maps, pooled = (own.detach().numpy() for own in context.saved_tensors)
-        count, sparse = maps.size // len(signs), of_pooled.contiguous().numpy()
+        width, sparse = len(signs), of_pooled.contiguous().numpy()
+        count = maps.size // width
         shift, slope = ((own / count).float().numpy() for own in (of_mean, 2 * of_square))
 
         def gather(clips: slice) -> list[FloatArray]:
             totals: list[Any] = [0, 0, 0]
-            for own, parts in _windows(pixels, clips):
+            size = max(1, _ROWS_AT_ONCE // math.prod(maps.shape[1:3]))
+            windows = np.empty((size, *maps.shape[1:3], _EDGES[-1]), np.float32)
+            for start in range(clips.start, clips.stop, size):
+                own = slice(start, min(start + size, clips.stop))
                 out = np.empty_like(maps[own])
                 _spread_back(maps[own], signs, pooled[own], sparse[own], shift, slope, out)
-                for index, (part, of_product) in enumerate(
-                    zip(parts, _output_parts(out), strict=True)
-                ):
-                    totals[index] += part.T @ of_product
+                for clip, row in np.ndindex(out.shape[:2]):
+                    _transform(pixels[start + clip], row, windows[clip, row])
+                parts = np.split(windows[: len(out)].reshape(-1, _EDGES[-1]), _EDGES[1:-1], axis=1)
+                of_parts = np.split(out.reshape(-1, width), [width // 4, width // 2], axis=1)
+                for index in range(3):
+                    totals[index] += parts[index].T @ of_parts[index]
             return totals
 
         with one_blas_thread():
-            shares = thread_spans(gather, len(maps))
+            shares = team_spans(gather, len(maps))
         return None, None, None, *(torch.from_numpy(sum(own)) for own in zip(*shares, strict=True))
 
 
+@inlined
+def _to_turns(even: Any, odd: Any, real: Any, imaginary: Any) -> Any:
+    plus, minus = even + odd, even - odd
+    return plus + real, minus + imaginary, plus - real, minus - imaginary
+
+
+@inlined
+def _to_parts(a: Any, b: Any, c: Any, d: Any) -> Any:
+    """The transpose of `_to_turns`."""
+    first, second = a + c, b + d
+    return first + second, first - second, a - c, b - d
+
+
 @compiled
-def _transform(pixels: FloatArray, orbits: IntArray, out: FloatArray) -> None:
-    for clip, row, column in np.ndindex(out.shape[:3]):
-        image, window, top, left = pixels[clip], out[clip, row, column], 2 * row, 2 * column
-        for lane in range(_LANES):
-            window[lane] = image[top + 3, left + 3, lane]
-        for number in range(len(orbits)):
-            at, start = orbits[number], np.uint64(_LANES * (number + 1))
-            x0, x1 = image[top + at[0, 0], left + at[0, 1]], image[top + at[1, 0], left + at[1, 1]]
-            x2, x3 = image[top + at[2, 0], left + at[2, 1]], image[top + at[3, 0], left + at[3, 1]]
+def _transform(image: FloatArray, row: int, out: FloatArray) -> None:
+    """The windows of one row of the output."""
+    places = (_ORBITS[..., 0] * image.shape[1] + _ORBITS[..., 1]) * _DEPTH
+    for column in range(len(out)):
+        corner, start = 2 * (row * image.shape[1] + column) * _DEPTH, column * _EDGES[-1]
+        store(out, start, _pixel(image, corner + 3 * (image.shape[1] + 1) * _DEPTH))
+        for orbit in range(len(_ORBITS)):
+            parts = _to_parts(
+                _pixel(image, corner + places[orbit, 0]),
+                _pixel(image, corner + places[orbit, 1]),
+                _pixel(image, corner + places[orbit, 2]),
+                _pixel(image, corner + places[orbit, 3]),
+            )
             for part in range(4):
-                for lane in range(_LANES):
-                    window[start + np.uint64(part * _PART + lane)] = (x0, x1, x2, x3)[part][lane]
-        _butterflies(window[_LANES:], True)
+                store(out, start + (orbit + 1) * _DEPTH + part * _PART, parts[part])
 
 
 @compiled
 def _butterflies(values: FloatArray, transposed: bool) -> None:
-    """From the parts of an output to its four turns, in place; or the transpose of that."""
     n = len(values) // 4
     a, b, c, d = values, values[n:], values[2 * n :], values[3 * n :]
-    if transposed:
-        for i in range(n):
-            first, second = a[i] + c[i], b[i] + d[i]
-            a[i], b[i], c[i], d[i] = first + second, first - second, a[i] - c[i], b[i] - d[i]
-    else:
-        for i in range(n):
-            plus, minus = a[i] + b[i], a[i] - b[i]
-            a[i], b[i], c[i], d[i] = plus + c[i], minus + d[i], plus - c[i], minus - d[i]
+    for i in range(n):
+        own = a[i], b[i], c[i], d[i]
+        a[i], b[i], c[i], d[i] = _to_parts(*own) if transposed else _to_turns(*own)
 
 
 @compiled
-def _turn_and_pool(
-    maps: FloatArray, signs: FloatArray, pooled: FloatArray, sums: FloatArray, moments: bool
+def _pool_row(maps: FloatArray, last: int, out: FloatArray) -> None:
+    n_rows, across, width = maps.shape
+    top, middle, bottom = max(last // 2 * 2 - 1, 0) % n_rows, last // 2 * 2 % n_rows, last % n_rows
+    for column in range(len(out)):
+        for step in range(0, width, LANES):
+            start = min(step, width - LANES)
+            best = load(maps, (middle * across + 2 * column) * width + start)
+            for y in (top, middle, bottom):
+                for x in (max(2 * column - 1, 0), 2 * column, min(2 * column + 1, across - 1)):
+                    best = larger(best, load(maps, (y * across + x) * width + start))
+            store(out, column * width + start, best)
+
+
+@compiled
+def _forward(
+    pixels: FloatArray,
+    pooled: FloatArray,
+    panels: Any,
+    signs: FloatArray,
+    maps: FloatArray,
+    sums: FloatArray,
 ) -> None:
-    """`maps` come as the parts of the output, and leave as its four signed turns."""
-    n, down, across, width = maps.shape
-    total, square = sums[0], sums[1]
-    for clip in range(n):
-        for row, column in np.ndindex(down, across):
-            values = maps[clip, row, column]
+    """`maps` get the four signed turns. They may be just three rows, which then serve in rotation."""
+    (weights, terms, firsts), (n_kept, n_rows, across, width) = panels, maps.shape
+    down, windows = (pixels.shape[1] - _SIDE) // 2 + 1, np.empty((across, _EDGES[-1]), np.float32)
+    for clip, row in np.ndindex(len(pixels), down):
+        own = maps[clip % n_kept]
+        line = own[row % n_rows]
+        _transform(pixels[clip], row, windows)
+        for panel in range(len(firsts) - 1):
+            start, used = (
+                min(panel * LANES, width - LANES),
+                terms[firsts[panel] : firsts[panel + 1]],
+            )
+            for step in range(0, across, ROWS):
+                column = min(step, across - ROWS)
+                parts = products(windows, column, weights, 0, used)
+                for i in range(ROWS):
+                    store(line, (column + i) * width + start, parts[i])
+        for column in range(across):
+            values = line[column]
             _butterflies(values, False)
             for i in range(width):
                 values[i] *= signs[i]
-            for i in range(width if moments else 0):
-                total[i] += values[i]
-                square[i] += np.float64(values[i]) * np.float64(values[i])
-        for row, column in np.ndindex(pooled.shape[1:3]):
-            best = pooled[clip, row, column]
-            best[:] = -np.inf
-            for y in range(max(2 * row - 1, 0), min(2 * row + 2, down)):
-                for x in range(max(2 * column - 1, 0), min(2 * column + 2, across)):
-                    values = maps[clip, y, x]
-                    for i in range(width):
-                        best[i] = max(best[i], values[i])
+            for i in range(width if len(sums) else 0):
+                sums[0, i] += values[i]
+                sums[1, i] += np.float64(values[i]) * np.float64(values[i])
+        if row % 2 or row == down - 1:
+            _pool_row(own, row, pooled[clip, row // 2])
 
 
 @compiled
@@ -212,7 +273,7 @@ def _spread_back(
     slope: FloatArray,
     out: FloatArray,
 ) -> None:
-    """The gradient of `_turn_and_pool`. Among equal highest values, it goes to the first."""
+    """The gradient of `_forward`'s turns and pool. Among equal highest values, it goes to the first."""
     n, down, across, width = maps.shape
     for clip in range(n):
         for row, column in np.ndindex(down, across):

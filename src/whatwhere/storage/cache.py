@@ -5,12 +5,15 @@ It takes its name only when whole. One that fails its checksum counts as absent.
 """
 
 import contextlib
+import ctypes
 import json
+import math
 import os
 import shutil
+import sys
 import time
 import weakref
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -54,6 +57,15 @@ class EntryWriter:
         self.entry: Entry
         self._file, self._checksum = file, xxhash.xxh3_128()
 
+    def expect(self, shape: Sequence[int]) -> None:
+        """Describe the float32 array that will be written, and claim its disk in one piece."""
+        self.description["shape"] = list(shape)
+        # That saves a third of the writing. Python's own call would fill the file where the file
+        # system cannot do it, as over NFS; here a refusal costs nothing.
+        if sys.platform == "linux":
+            offset, length = ctypes.c_int64(0), ctypes.c_int64(4 * math.prod(shape))
+            ctypes.CDLL(None).fallocate(self._file.fileno(), 0, offset, length)
+
     def write(self, data: np.ndarray | bytes) -> None:
         raw = data if isinstance(data, bytes) else data.ravel().view(np.uint8).data
         self._checksum.update(raw)
@@ -71,6 +83,9 @@ class Cache:
         self.folder = cache_folder() / _ENTRIES
         self.limit = parse_size(os.environ.get("WHATWHERE_CACHE_LIMIT") or DEFAULT_LIMIT)
         self.folder.mkdir(parents=True, exist_ok=True)
+
+    def __contains__(self, key: str) -> bool:
+        return (self.folder / key).exists()
 
     def open(self, key: str) -> Entry | None:
         try:
