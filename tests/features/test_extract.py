@@ -10,6 +10,7 @@ from torch import nn
 
 import whatwhere as ww
 from tests.helpers import images, numbered_frames, raw, small_cnn
+from whatwhere.features import extractor
 from whatwhere.features.extractor import Extractor
 
 
@@ -142,3 +143,32 @@ def test_1300_megabytes_of_features_stay_within_the_budget():
         [sys.executable, "-c", MEMORY_JOB], capture_output=True, text=True, check=True
     )
     assert float(done.stdout) <= 1
+
+
+@pytest.mark.parametrize(("bytes_a_second", "stored"), [(1, False), (1e15, True)])
+def test_many_features_are_stored_only_if_slow_to_make(bytes_a_second, stored, monkeypatch, cache):
+    model, stimuli = raw(small_cnn()), [*images(300), numbered_frames(4, 8)]
+    expected = ww.extract(model, stimuli)
+    monkeypatch.setenv("WHATWHERE_CACHE", str(cache / "other"))
+    monkeypatch.setattr(extractor, "_ALWAYS_STORED_BYTES", 0)
+    monkeypatch.setattr(extractor, "_WORTH_STORING", bytes_a_second)
+    for _ in range(2):
+        found = ww.extract(model, stimuli)
+        np.testing.assert_equal(found, expected)
+        for values in found.values():
+            values[:] = 0
+    assert any((cache / "other").glob("*/*")) == stored
+
+
+class Moody(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.sometimes = nn.Identity()
+
+    def forward(self, x):
+        return self.sometimes(x) if x.any() else x
+
+
+def test_a_layer_that_some_stimuli_skip_is_refused():
+    with pytest.raises(ww.InputError, match="does not compute sometimes for every stimulus"):
+        ww.extract(raw(Moody()), 0 * images(2), layers=["sometimes"])

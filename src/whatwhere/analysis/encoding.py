@@ -21,7 +21,7 @@ from whatwhere.datasets.stimuli import fingerprint
 from whatwhere.errors import InputError, some
 from whatwhere.features.source import FeatureSource
 from whatwhere.features.stored import StoredLayer
-from whatwhere.parallel import spans
+from whatwhere.parallel import n_threads
 from whatwhere.progress import Progress
 from whatwhere.stats import design, ridge
 from whatwhere.stats.backend import Backend, backend_for
@@ -73,7 +73,11 @@ class Encoding:
         )
         side, k = min(n, n_features), min(n, n_features, N_COMPONENTS)
         pca = 4 * (3 * n * side + n * min(n_features, 4096))
-        fitting = 28 * n * k + 120 * k * k + 4 * ridge.TARGETS_AT_ONCE * (4 * n + 12 * k)
+        fitting = (
+            28 * n * k
+            + (120 + 50 * min(n_threads(), ridge.N_FOLDS)) * k * k
+            + 4 * ridge.TARGETS_AT_ONCE * (4 * n + 12 * k)
+        )
         self._budget.require(
             max(pca, fitting, 16 * n_trials * ridge.TARGETS_AT_ONCE),
             f"Encoding {n:,} stimuli from {layer} of {source.name}",
@@ -286,24 +290,23 @@ class _Regression:
             self._common_map = self._solver.common_map(self._test)
 
     def fit(self, subject: Targets, draws: Draws) -> dict[str, np.ndarray]:
-        if self._solver is None:
+        if (solver := self._solver) is None:
             return {"dead": np.ones(1)}
-        members = np.array(list(subject.members.values())) & subject.scored
-        columns, sums = [], []
-        for part in spans(len(subject.units), ridge.TARGETS_AT_ONCE):
-            train, test = np.split(subject.means(part), [self._n_train])
-            fit, scored = self._solver.fit(train), subject.scored[part]
+        members, stored = np.array(list(subject.members.values())) & subject.scored, subject.means
+
+        def fit_some(part: slice) -> tuple[list[FloatArray], list[FloatArray]]:
+            train, test = np.split(stored.rows(part).T, [self._n_train])
+            fit, scored = solver.fit(train), subject.scored[part]
             predicted = self._test @ fit.weights + fit.intercept.astype(np.float32)
             validated = 1 - fit.cv_error / (len(train) * train.var(axis=0).astype(np.float64))
-            columns.append([*unit_scores(test, predicted), fit.alpha, validated])
             true, own = test[:, scored], members[:, part][:, scored]
             common = self._common_map @ fit.products[:, scored]
-            sums.append(
-                [
-                    *draws.summed_r2(true, predicted[:, scored], own),
-                    draws.summed_covariance(true, common, own),
-                ]
-            )
+            return [*unit_scores(test, predicted), fit.alpha, validated], [
+                *draws.summed_r2(true, predicted[:, scored], own),
+                draws.summed_covariance(true, common, own),
+            ]
+
+        columns, sums = zip(*solver.over_targets(fit_some, len(subject.units)), strict=True)
         counts = members.sum(axis=1, keepdims=True)
         means = (sum(parts) / counts for parts in zip(*sums, strict=True))
         per_unit = zip((*_PER_UNIT, "validated"), np.concatenate(columns, axis=1), strict=True)

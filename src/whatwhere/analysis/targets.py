@@ -9,12 +9,13 @@ from whatwhere.analysis.brain import is_movie, stimulus_groups
 from whatwhere.arrays import BoolArray, FloatArray, IntArray, generator
 from whatwhere.datasets.dataset import Dataset, Recording, responses_digest
 from whatwhere.errors import InputError
+from whatwhere.features.stored import StoredLayer
 from whatwhere.parallel import spans
 from whatwhere.progress import Progress
 from whatwhere.stats.ceiling import explainable_variance, signal_to_noise
 from whatwhere.stats.repeats import mean_by_stimulus, sum_by_stimulus, varying_units
 from whatwhere.stats.ridge import N_FOLDS, TARGETS_AT_ONCE
-from whatwhere.storage.cache import Cache, Entry
+from whatwhere.storage.cache import Cache
 from whatwhere.storage.hashing import digest
 
 TEST_SHARE = 0.15
@@ -160,19 +161,15 @@ class Targets:
         return np.concatenate([self.train, self.test])
 
     @functools.cached_property
-    def _means(self) -> Entry:
-        cache, key = Cache(), digest("means", self.digest)
+    def means(self) -> StoredLayer:
+        """(len(units), len(rows))"""
+        cache, key = Cache(), digest("unit means", self.digest)
         if entry := cache.open(key):
-            return entry
+            return StoredLayer(entry)
         cache.reserve(4 * len(self.units) * len(self.rows), f"Averaging {self.name}")
         with cache.create(key) as writer:
+            writer.expect([len(self.units), len(self.rows)])
             for _, responses in self._chunks(self.units, "Averaging"):
                 means = mean_by_stimulus(responses, self._trials(self.rows), len(self.rows))
                 writer.write(means.T.astype(np.float32, order="C"))
-        return writer.entry
-
-    def means(self, part: slice) -> FloatArray:
-        """(len(rows), some of `units`)"""
-        values = np.empty((part.stop - part.start, len(self.train) + len(self.test)), np.float32)
-        self._means.read_into(values, part.start * values[0].nbytes)
-        return values.T
+        return StoredLayer(writer.entry)

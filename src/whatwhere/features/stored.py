@@ -23,8 +23,11 @@ class StoredLayer:
         self.n_bytes = entry.n_bytes
 
     def load(self) -> FloatArray:
-        array = np.empty(self.shape, np.float32)
-        self._entry.read_into(array, 0)
+        return self.rows(slice(0, self.shape[0]))
+
+    def rows(self, part: slice) -> FloatArray:
+        array = np.empty((part.stop - part.start, *self.shape[1:]), np.float32)
+        self._entry.read_into(array, 4 * part.start * self.n_features)
         return array
 
     def as_array(self, budget: Budget) -> FloatArray:
@@ -41,7 +44,7 @@ class StoredLayer:
     def column_chunks(self, rows: IntArray, budget: Budget) -> Iterator[FloatArray]:
         """(len(rows), some features) in turn. Each chunk takes the place of the one before."""
         width = budget.how_many(
-            4 * len(rows), min(self.n_features, max(4096, _CHUNK_VALUES // len(rows)))
+            4 * len(rows), min(self.n_features, max(8192, _CHUNK_VALUES // len(rows)))
         )
         buffer = np.empty(len(rows) * width, np.float32)
         for columns in spans(self.n_features, width):

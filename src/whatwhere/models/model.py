@@ -121,7 +121,11 @@ class Model:
         values = pixels[..., :3].to(torch.float32, copy=True)
         if self.channels == 1:
             values = values @ values.new_tensor([[0.299], [0.587], [0.114]])
-        mean, std = (self._per_channel(v).to(values.device) for v in (self.mean, self.std))
+        # A whole row of each: broadcasting over so few channels is several times slower.
+        mean, std = (
+            self._per_channel(own).repeat(values.shape[-2], 1).to(values.device)
+            for own in (self.mean, self.std)
+        )
         values = values.div_(255)
         if self.z_score:
             std, mean = torch.std_mean(values, list(range(1, values.ndim)), keepdim=True)

@@ -9,13 +9,16 @@ from typing import Any
 
 import numpy as np
 import torch
-from llvmlite import binding, ir
+from llvmlite import ir
 from numba import njit, types
+from numba.core import codegen, config
 from numba.extending import intrinsic, models, overload, register_model
 
 from whatwhere.arrays import FloatArray, IntArray
 
-LANES = 32 if binding.get_host_cpu_features().get("avx512f") else 16
+# Numba's view of the processor, by which it also tells its cached kernels apart.
+FEATURES = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+LANES = 32 if "+avx512f" in FEATURES else 16
 """Two registers. With `ROWS` sums at once, that keeps two multipliers busy."""
 ROWS = 4
 

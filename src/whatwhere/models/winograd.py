@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from whatwhere.arrays import FloatArray
 from whatwhere.models.team import team_spans
 from whatwhere.models.vectors import (
+    FEATURES,
     LANES,
     ROWS,
     aligned,
@@ -30,13 +31,14 @@ from whatwhere.models.vectors import (
 
 _A, _B = 0.625, 1.5
 """These round several times less than the usual 1 and 2."""
-_TILES_AT_ONCE, _MIN_SIDE = 96, 6
+_TILES_AT_ONCE, _MIN_SIDE = 96, 4
 
 
 @contextlib.contextmanager
 def accelerated(network: nn.Module) -> Iterator[None]:
     """Within this, those convolutions of `network` that gain by it go through `convolve`."""
-    chosen = [part for part in network.modules() if _gains(part)]
+    found = (part for part in network.modules() if isinstance(part, nn.Conv2d))
+    chosen = [conv for conv in found if "+avx2" in FEATURES and _has_the_form(conv)]
     for part in chosen:
         vars(part)["_conv_forward"] = functools.partial(_conv_forward, part)
     try:
@@ -46,22 +48,21 @@ def accelerated(network: nn.Module) -> Iterator[None]:
             del part._conv_forward
 
 
-def _gains(part: nn.Module) -> bool:
-    if (
-        getattr(getattr(part, "_conv_forward", None), "__func__", None)
-        is not nn.Conv2d._conv_forward
-    ):
+def _has_the_form(part: nn.Conv2d) -> bool:
+    if getattr(part._conv_forward, "__func__", None) is not nn.Conv2d._conv_forward:
         return False
-    form = (part.stride, part.padding, part.dilation, part.groups, part.padding_mode)
-    return form in [((1, 1), padding, (1, 1), 1, "zeros") for padding in ((1, 1), "same")]
+    plain = (part.stride, part.dilation, part.groups) == ((1, 1), (1, 1), 1)
+    return plain and part.padding in ((1, 1), "same") and part.padding_mode == "zeros"
 
 
 def _conv_forward(conv: nn.Conv2d, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    plain = can_take(x) and x.ndim == 4 and not torch.is_grad_enabled() and can_take(weight.data)
+    given = (x, weight.detach(), *([] if bias is None else [bias.detach()]))
     if (
-        plain
+        not torch.is_grad_enabled()
+        and all(can_take(own) for own in given)
         and x.is_contiguous(memory_format=torch.channels_last)
         and weight.shape[1:] == (x.shape[1], 3, 3)
+        and (bias is None or bias.shape == weight.shape[:1])
         and x.shape[1] % LANES == len(weight) % LANES == 0
         and min(x.shape[2:]) >= _MIN_SIDE
     ):

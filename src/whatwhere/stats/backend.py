@@ -3,17 +3,31 @@
 The solvers use only what the arrays of both have in common, and these few calls.
 """
 
-from typing import Any, TypeAlias
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
-import scipy.linalg
 
 from whatwhere.devices import choose_device
+from whatwhere.parallel import n_threads, one_blas_thread, thread_map
 
+T = TypeVar("T")
+R = TypeVar("R")
 Array: TypeAlias = Any
 
 
 class NumPyBackend:
+    @property
+    def n_workers(self) -> int:
+        return n_threads()
+
+    def map(self, function: Callable[[T], R], items: Sequence[T]) -> list[R]:
+        """An item to a thread. Inside one item, only the matrix products would be shared out."""
+        if len(items) == 1:
+            return [function(items[0])]
+        with one_blas_thread():
+            return thread_map(function, items)
+
     def put(self, values: Array, dtype: Any = None) -> Array:
         return np.asarray(values, dtype)
 
@@ -24,21 +38,30 @@ class NumPyBackend:
         """Eigenvalues from the largest down, and their vectors as columns. Overwrites `matrix`."""
         n = len(matrix)
         kept = min(n_largest or n, n)
-        # Finding only some vectors pays when they are few; otherwise divide and conquer is quicker.
-        how = (
-            {"driver": "evr", "subset_by_index": (n - kept, n - 1)}
-            if 6 * kept < n
-            else {"driver": "evd"}
-        )
-        values, vectors = scipy.linalg.eigh(matrix.T, overwrite_a=True, check_finite=False, **how)
+        if 6 * kept >= n and matrix.dtype == np.float64:
+            # Unlike SciPy's, it lets other threads run; but it knows no single precision.
+            values, vectors = np.linalg.eigh(matrix)
+        else:
+            import scipy.linalg
+
+            # Finding only some vectors pays when they are few.
+            how = {"subset_by_index": (n - kept, n - 1)} if 6 * kept < n else {"driver": "evd"}
+            values, vectors = scipy.linalg.eigh(
+                matrix.T, overwrite_a=True, check_finite=False, **how
+            )
         return values[::-1][:kept].copy(), np.ascontiguousarray(vectors[:, ::-1][:, :kept])
 
 
 class TorchBackend:
+    n_workers = 1
+
     def __init__(self, device: Any) -> None:
         import torch
 
         self._torch, self._device = torch, device
+
+    def map(self, function: Callable[[T], R], items: Sequence[T]) -> list[R]:
+        return [function(item) for item in items]
 
     def put(self, values: Array, dtype: Any = None) -> Array:
         if not isinstance(values, self._torch.Tensor):

@@ -20,7 +20,7 @@ from whatwhere.errors import InputError
 from whatwhere.parallel import spans
 from whatwhere.stats.backend import backend_for
 from whatwhere.stats.pca import principal_axes
-from whatwhere.stats.ridge import N_FOLDS, TARGETS_AT_ONCE, RidgeSolver, contiguous_folds
+from whatwhere.stats.ridge import N_FOLDS, RidgeSolver, contiguous_folds
 
 _FLOATS = [np.float64, np.float32]
 _FEATURES_AT_ONCE = 8192
@@ -143,7 +143,7 @@ class RidgeCV(MultiOutputMixin, RegressorMixin, BaseEstimator):
             alphas,
             backend_for(self.device),
         )
-        fits = [solver.fit(targets[:, part]) for part in spans(targets.shape[1], TARGETS_AT_ONCE)]
+        fits = solver.over_targets(lambda part: solver.fit(targets[:, part]), targets.shape[1])
         weights, intercept, alpha = (
             np.concatenate([getattr(fit, name) for fit in fits], axis=-1)
             for name in ("weights", "intercept", "alpha")

@@ -12,8 +12,9 @@ matrix product for each penalty. But d_i d_j = (d_i - d_j) / (l_j - l_i), which 
 eigenvalues are too close for that division, d_i d_j is (d_i^2 + d_j^2) / 2 to within rounding.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 
@@ -25,7 +26,9 @@ N_FOLDS = 7
 RELATIVE_ALPHAS = np.logspace(-3, 5, 20)
 """In units of the mean eigenvalue of X'X, so that the features' scale does not matter."""
 TARGETS_AT_ONCE = 1024
-_BAND_ROWS = 64
+_MIN_BATCH, _BAND_ROWS = 64, 64
+
+R = TypeVar("R")
 
 
 @dataclass(frozen=True)
@@ -64,17 +67,30 @@ class RidgeSolver:
         scale = float(gram.diagonal().mean()) or 1.0
         self.alphas = scale * RELATIVE_ALPHAS if alphas is None else np.asarray(alphas, float)
         self._x = backend.put(centred, x.dtype)
-        self._folds = [_Fold(centred, gram, rows, self.alphas, x.dtype, backend) for rows in folds]
+        self._folds = backend.map(
+            lambda rows: _Fold(centred, gram, rows, self.alphas, x.dtype, backend), folds
+        )
         self._values, self._vectors = (
             backend.put(part, x.dtype) for part in _spectrum(gram, backend)
         )
+
+    def over_targets(self, function: Callable[[slice], R], n_targets: int) -> list[R]:
+        """`function` over consecutive batches, of which `TARGETS_AT_ONCE` targets are in hand."""
+        n_parts = min(self._backend.n_workers, TARGETS_AT_ONCE // _MIN_BATCH)
+        size = max(_MIN_BATCH, -(-min(n_targets, TARGETS_AT_ONCE) // n_parts))
+        batches = spans(n_targets, size)
+        rounds = spans(len(batches), n_parts if n_parts < self._backend.n_workers else len(batches))
+        return [own for part in rounds for own in self._backend.map(function, batches[part])]
 
     def fit(self, y: FloatArray) -> RidgeFit:
         """`y` is (n_samples, n_targets)."""
         backend, mean = self._backend, y.mean(axis=0, dtype=np.float64)
         centred = backend.put(np.subtract(y, mean.astype(self._dtype), dtype=self._dtype))
-        parts = [self._x[fold.rows].T @ centred[fold.rows] for fold in self._folds]
-        total = sum(parts[1:], parts[0])
+        few = all(fold.rotated is not None for fold in self._folds)
+        parts: list[Array] = [
+            None if few else self._x[f.rows].T @ centred[f.rows] for f in self._folds
+        ]
+        total = self._x.T @ centred if few else sum(parts[1:], parts[0])
         errors, shared = np.zeros((len(self.alphas), y.shape[1])), np.zeros(y.shape[1])
         for fold, part in zip(self._folds, parts, strict=True):
             own, of_mean = fold.errors(centred[fold.rows], part, total)
@@ -141,16 +157,22 @@ class _Fold:
             backend.put(vectors, dtype),
             backend.put(held_sum @ vectors, dtype),
         )
+        # With fewer rows than features, h is quicker had from these than from the rows' X'y.
+        few = len(held) < len(gram)
+        self.rotated: Array = (
+            backend.put(shifted - held_sum @ vectors / self._n_rest, dtype) if few else None
+        )
 
     def errors(self, y: Array, held_products: Array, all_products: Array) -> tuple[Array, Array]:
-        """From the held-out `y`, and X'y of those rows and of all rows.
+        """From the held-out `y`, X'y of those rows unless they are `rotated`, and X'y of all rows.
 
         Returns what each penalty adds, (n_alphas, n_targets), and the error of the mean alone.
         """
         rest_mean = y.sum(0) / -self._n_rest
         correction = self._sum[:, None] * rest_mean
-        h = self._vectors.T @ held_products
-        c = self._vectors.T @ (all_products - held_products)
+        h = self.rotated.T @ y if held_products is None else self._vectors.T @ held_products
+        c = self._vectors.T @ all_products
+        c -= h
         c += correction
         c /= self._unit
         h -= correction * (1 + self._n_all / self._n_rest)

@@ -11,6 +11,7 @@ import math
 import os
 import shutil
 import sys
+import threading
 import time
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -40,15 +41,17 @@ class Entry:
 
     def __init__(self, file: BinaryIO, n_bytes: int, description: dict[str, Any]) -> None:
         self.file, self.n_bytes, self.description = file, n_bytes, description
+        self._lock = threading.Lock()
         # Not __del__: in a cycle, such as a traceback's, the file could be collected first, and warn.
         weakref.finalize(self, file.close)
 
     def read_into(self, array: np.ndarray, offset: int) -> None:
         """Fill a contiguous array. Unlike a memory map, this keeps no pages resident."""
-        self.file.seek(offset)
         view = memoryview(array.reshape(-1).view(np.uint8).data)
-        while view and (count := self.file.readinto(view)):  # type: ignore[attr-defined]
-            view = view[count:]
+        with self._lock:
+            self.file.seek(offset)
+            while view and (count := self.file.readinto(view)):  # type: ignore[attr-defined]
+                view = view[count:]
 
 
 class EntryWriter:
