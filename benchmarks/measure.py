@@ -29,22 +29,51 @@ def peak_memory(status=None):
     return int(status.partition("VmHWM:")[2].split()[0]) * 1024
 
 
-def _run(prepare, arguments, repeats):
-    with tempfile.TemporaryDirectory() as cache:
-        os.environ["WHATWHERE_CACHE"] = cache
+def scratch():
+    """A folder for a job's files, which goes with its process."""
+    return Path(os.environ["BENCHMARK_FOLDER"])
+
+
+def _run(prepare, arguments, caches):
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ["BENCHMARK_FOLDER"], os.environ["WHATWHERE_CACHE"] = f"{folder}/own", folder
+        scratch().mkdir()
         job, times = prepare(*arguments), []
-        for repeat in range(repeats):
-            os.environ["WHATWHERE_CACHE"] = f"{cache}/{repeat}"
+        # The peak starts again, from what the job is given.
+        Path("/proc/self/clear_refs").write_text("5")
+        for cache in caches:
+            os.environ["WHATWHERE_CACHE"] = f"{folder}/{cache}"
             start = time.perf_counter()
             value = job()
             times.append(time.perf_counter() - start)
-    return Measured(min(times), peak_memory(), value)
+    return times, peak_memory(), value
+
+
+def _run_for_times(*arguments):
+    return _run(*arguments)[:2]
+
+
+def _in_a_process(function, *arguments):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
 
 
 def measure(prepare, *arguments, repeats=3):
     """The best time of the job that ``prepare(*arguments)`` returns, each with an empty cache."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(_run, prepare, arguments, repeats).result()
+    times, peak, value = _in_a_process(_run, prepare, arguments, range(repeats))
+    return Measured(min(times), peak, value)
+
+
+def first_and_again(prepare, *arguments):
+    """The times of a job's first call and of its second, which finds the cache; and their peak."""
+    return _in_a_process(_run_for_times, prepare, arguments, (0, 0))
+
+
+def report_sizes(title, measured):
+    """Print one row, from `first_and_again` by size."""
+    cells = (f"{n:,}: {first:.2f} s, {again:.2f} s" for n, ((first, again), _) in measured.items())
+    peak = max(peak for _, peak in measured.values())
+    print(f"| {title} | {' | '.join(cells)} | {peak / 1e9:.1f} GB |", flush=True)
 
 
 def _product():
