@@ -18,6 +18,8 @@ NAMES = (
     "world",
     "scaling",
     "encoding_scale",
+    "gpu",
+    "calls",
     "commands",
 )
 
@@ -25,5 +27,5 @@ if __name__ == "__main__":
     import torch
 
     print(f"Matrix products run at {matrix_speed() / 1e9:.0f} GFLOP/s.\n\n{HEADER}")
-    for name in sys.argv[1:] or NAMES + ("gpu",) * torch.cuda.is_available():
+    for name in sys.argv[1:] or [n for n in NAMES if n != "gpu" or torch.cuda.is_available()]:
         importlib.import_module(f"benchmarks.{name}").main()

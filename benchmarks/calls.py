@@ -8,7 +8,7 @@ import pandas as pd
 
 import whatwhere as ww
 from benchmarks import hooks, public_layouts
-from benchmarks.measure import first_and_again, report_sizes, scratch
+from benchmarks.measure import SIZES_HEADER, first_and_again, report_sizes, scratch
 from whatwhere.datasets.write import write_video
 from whatwhere.world import render, sample_scenes
 
@@ -143,17 +143,8 @@ def world(n):
 
 def report(n):
     models = [ww.Features(features(40).layers, name=f"model {number}") for number in range(n)]
-    result = ww.compare(models, ww.Dataset.from_arrays(**_small()))
+    result = ww.compare(models, recorded(40, 1))
     return lambda: ww.load_result(result.save(scratch() / "out").parent)
-
-
-def _small():
-    return {
-        "stimuli": pixels(40, 8, 8),
-        "responses": noise(4, 40, 100),
-        "areas": list("ABCDE" * 20),
-        "simulated": True,
-    }
 
 
 def flat_maps(n):
@@ -171,23 +162,24 @@ CALLS = {
     nsd_nifti: ("NSD: sessions in NIfTI", 1, 2),
     nsd_surface: ("NSD: sessions on the surface", 1, 2),
     nsd_images: ("NSD: images", 10, 200),
-    allen: ("Allen: experiments", 1, 10),
-    rsa_stimuli: ("RSA: pairs of stimuli; 3 subjects, 2 areas, 5 layers", 200, 5000),
-    rsa_subjects: ("RSA: subjects; 60 stimuli", 1, 4),
+    allen: ("Allen: experiments", 1, 4),
+    rsa_stimuli: ("RSA: pairs of stimuli; 3 subjects, 2 areas, 5 layers", 200, 2000),
+    rsa_subjects: ("RSA: subjects; 60 stimuli", 1, 2),
     rsa_units: ("RSA resampling units: subjects", 1, 2),
-    rsa_paper: ("RSA by the paper's protocol: subjects", 1, 4),
-    rsa_movie: ("RSA of a movie: subjects", 1, 4),
-    areas: ("`areas`: subjects", 1, 4),
-    similarity: ("`similarity`: clips", 20, 60),
-    probe_shape: ("`probe`, shape: samples", 100, 400),
-    probe_motion: ("`probe`, motion: samples", 40, 100),
-    probe_specialisation: ("`probe`, specialisation: samples", 256, 512),
-    world: ("`world`: clips", 10, 400),
+    rsa_paper: ("RSA by the paper's protocol: subjects", 1, 2),
+    rsa_movie: ("RSA of a movie: subjects", 1, 2),
+    areas: ("`areas`: subjects", 1, 2),
+    similarity: ("`similarity`: clips", 20, 40),
+    probe_shape: ("`probe`, shape: samples", 100, 200),
+    probe_motion: ("`probe`, motion: samples", 24, 48),
+    probe_specialisation: ("`probe`, specialisation: samples", 256, 320),
+    world: ("`world`: clips", 10, 200),
     report: ("Saving and reopening a result: models", 1, 2),
     flat_maps: ("Saving flat maps: vertices", 100, 2000),
 }
 
 
 def main():
+    print(SIZES_HEADER)
     for prepare, (title, small, usual) in CALLS.items():
         report_sizes(title, {n: first_and_again(prepare, n) for n in (small, usual, 10 * usual)})

@@ -10,8 +10,8 @@ from whatwhere.models.model import IMAGENET_MEAN, IMAGENET_STD
 from whatwhere.world import render, sample_scenes
 
 STAGES = ["layer1", "layer2", "layer3", "layer4"]
-RESNET_OPERATIONS = 3.63e9
-"""For one image."""
+RESNET_OPERATIONS = 1.48e9
+"""For one image, with Winograd's convolutions. Done directly, they are 3.63e9."""
 
 
 def network():

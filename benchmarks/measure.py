@@ -12,6 +12,8 @@ from typing import Any
 
 HEADER = "| Job | Ours | Peer | Ratio | Target | Share of matrix-multiply speed |\n|---|---|---|---|---|---|"
 
+SIZES_HEADER = "\n| Job | Small | Larger | Ten times that | Peak |\n|---|---|---|---|---|"
+
 
 @dataclass(frozen=True)
 class Measured:
@@ -71,7 +73,7 @@ def first_and_again(prepare, *arguments):
 
 def report_sizes(title, measured):
     """Print one row, from `first_and_again` by size."""
-    cells = (f"{n:,}: {first:.2f} s, {again:.2f} s" for n, ((first, again), _) in measured.items())
+    cells = (f"{n:,}: {first:.1f} / {again:.1f} s" for n, ((first, again), _) in measured.items())
     peak = max(peak for _, peak in measured.values())
     print(f"| {title} | {' | '.join(cells)} | {peak / 1e9:.1f} GB |", flush=True)
 

@@ -52,7 +52,7 @@ def main():
         ours, peer = (measure(job, library, paths, repeats=1) for library in ("whatwhere", "peer"))
     # The peer's components are approximate.
     np.testing.assert_allclose(ours.value, peer.value, atol=0.005)
-    ridge = 4 * 2 * N_VOXELS * 1000 * (1700 + 23 * 1000)
+    ridge = 4 * 2 * N_VOXELS * 1000 * (2 * 2000 + 16 * 1000)
     report(
         f"Encoding: {N_IMAGES:,} images, ResNet-18's stages, {N_VOXELS:,} voxels",
         ours,

@@ -20,3 +20,9 @@ def generator(seed: int, *purpose: object) -> np.random.Generator:
     if seed < 0:
         raise InputError(f"The seed must be 0 or more, not {seed}.")
     return np.random.default_rng([seed, *(zlib.crc32(str(part).encode()) for part in purpose)])
+
+
+def aligned(n: int, dtype: type = np.float32) -> np.ndarray:
+    """`n` zeros that start on a cache line."""
+    padded: np.ndarray = np.zeros(n + 64, dtype)
+    return padded[-padded.ctypes.data % 64 // padded.itemsize :][:n]

@@ -49,6 +49,14 @@ def one_blas_thread() -> AbstractContextManager[object]:
     return _libraries().limit(limits=1)
 
 
+def blas_map(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
+    """`thread_map` for work with matrix products. A lone item keeps the threads for those."""
+    if len(items := list(items)) == 1:
+        return [function(items[0])]
+    with one_blas_thread():
+        return thread_map(function, items)
+
+
 def spans(n: int, size: int) -> list[slice]:
     """Consecutive slices of at most `size` that cover ``range(n)``."""
     size = max(1, size)

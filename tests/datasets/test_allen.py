@@ -30,6 +30,20 @@ def test_both_layouts_find_the_signal_at_the_right_frames(tmp_path, version, sig
     assert arrange.with_lag(movie, 0.1).stimuli[0].start == 12
 
 
+def test_a_second_reading_is_the_same_until_the_events_change(tmp_path):
+    write_nwb(tmp_path, 1, 1, CELLS)
+
+    def responses():
+        return ww.load_dataset(tmp_path).subjects["m1"].responses
+
+    first, archive = responses(), tmp_path / "ophys_experiment_events/1_events.npz"
+    np.testing.assert_array_equal(responses(), first)
+    with np.load(archive) as stored:
+        doubled = 2 * stored["ev"]
+    np.savez(archive, ev=doubled)
+    np.testing.assert_array_equal(responses(), 2 * first)
+
+
 def test_no_cell_counts_twice_unless_asked(tmp_path):
     write_nwb(tmp_path, 1, 1, CELLS)
     write_nwb(tmp_path, 2, 1, CELLS)

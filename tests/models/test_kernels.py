@@ -81,6 +81,10 @@ def test_the_pathways_without_gradients_equal_plain_pytorch(pathways, shape, n_f
         assert len(calls) == n_fused
         with pytest.raises(RuntimeError, match="channels"):
             ours.path1.block2(torch.ones(1, 5, 5, 8, 8))
+        for network in (ours, plain):
+            altered = network.path1.block2.conv2
+            altered.dilation, altered.padding = (1, 2, 2), (0, 2, 2)
+        assert error(ours(clips), plain(clips)) < 1e-5
 
 
 def test_the_team_keeps_order_and_passes_errors_on():

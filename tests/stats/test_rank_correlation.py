@@ -23,7 +23,7 @@ def test_matches_scipy_with_any_amount_of_ties(seed, m, levels_a, levels_b):
         np.testing.assert_allclose(rank_correlation(a, b, metric), expected, atol=1e-12)
 
 
-@pytest.mark.parametrize("m", [70_000, 2_200_000])
+@pytest.mark.parametrize("m", [65_535, 65_536, 2_200_000])
 def test_deep_trees(m):
     a, noise = np.random.default_rng(0).normal(size=(2, m)).astype(np.float32)
     assert ww.stats.kendall_tau(a, a + noise).item() == pytest.approx(

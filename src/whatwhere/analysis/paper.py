@@ -9,7 +9,6 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
-from scipy.stats import ttest_rel
 
 from whatwhere.analysis.brain import Site
 from whatwhere.analysis.encoding import Encoding, Fit
@@ -56,6 +55,13 @@ def as_the_authors_show(model: Model | Features) -> Model | Features:
     return model
 
 
+def _uncentred(responses: FloatArray) -> FloatArray:
+    """Pearson's r between stimuli. pandas allows for gaps, but takes many times as long."""
+    if np.isnan(responses).any() or not np.ptp(responses, axis=1).all():
+        return pd.DataFrame(responses.T).corr().to_numpy()
+    return np.corrcoef(responses)
+
+
 class PaperRSA(RSA):
     """The mean of a random half of the repeats is scored, over the halves' own agreement."""
 
@@ -97,7 +103,7 @@ class PaperRSA(RSA):
                 for half in split_repeats(recording.stimulus, rng)
             ]
             matrices.append(above_diagonal(similarity_matrix(halves[0])))
-            a, b = (pd.DataFrame(half.T).corr().to_numpy() for half in halves)
+            a, b = map(_uncentred, halves)
             agreement.append(ceiling.matrix_agreement(a, b, self.metric))
         return np.nan_to_num(np.stack(matrices)), np.array(agreement)
 
@@ -148,6 +154,8 @@ class PaperEncoding(Encoding):
 
 def with_the_authors_tests(tables: dict[str, pd.DataFrame]) -> dict[str, pd.DataFrame]:
     """As Sarch et al. (2023): the mean of the units' ratios, and unadjusted paired t-tests."""
+    from scipy.stats import ttest_rel
+
     units = tables["units"]
     ratios = (
         (units["r2"] / units["ceiling"])

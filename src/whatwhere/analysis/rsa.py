@@ -7,18 +7,19 @@ import numpy as np
 
 from whatwhere.analysis.brain import Brain, Site, clip_numbers, movie_design
 from whatwhere.analysis.evidence import AreaFacts, Evidence
-from whatwhere.arrays import FloatArray, generator
+from whatwhere.arrays import BoolArray, FloatArray, generator
 from whatwhere.datasets.dataset import Dataset
 from whatwhere.datasets.stimuli import fingerprint
 from whatwhere.errors import InputError, require_known, some
 from whatwhere.features.source import FeatureSource
+from whatwhere.parallel import blas_map
 from whatwhere.progress import Progress
 from whatwhere.stats import design
-from whatwhere.stats.held_out import LayerScores
+from whatwhere.stats.held_out import LayerScores, with_mates
 from whatwhere.stats.inference import Sampling
 from whatwhere.stats.rank_correlation import METRICS, Ranks, rank, to_pearson
 from whatwhere.stats.similarity import MIN_UNITS, Gram, above_diagonal, similarity_matrix
-from whatwhere.stats.submatrix import score_layers
+from whatwhere.stats.submatrix import score_folds, score_layers
 from whatwhere.storage.cache import Cache
 from whatwhere.storage.hashing import digest
 from whatwhere.storage.memory import Budget
@@ -232,21 +233,15 @@ class RSA:
         part, plan = site.parts[number], self._plan(site, number)
         if self._resample == "stimuli":
             return score_layers(ranks, part.similarity, part.present, plan, self.metric)
-        plan = replace(plan, resamples=plan.resamples[:0])
-        bare = replace(plan, null_folds=plan.null_folds[:0], null_maps=plan.null_maps[:0])
         rng = generator(self._seed, "units", site.subject, site.area)
         means = self._brain.mean_responses(site, number)
-        draws = [
-            score_layers(
-                ranks,
-                np.nan_to_num(similarity_matrix(means[:, half])),
-                part.present,
-                bare,
-                self.metric,
-            ).observed
-            for half in design.random_halves(
-                np.zeros(means.shape[1], int), design.N_RESAMPLES // 2, rng
-            )
-        ]
+
+        def score(half: BoolArray) -> FloatArray:
+            matrix = np.nan_to_num(similarity_matrix(means[:, half]))
+            return score_folds(ranks, matrix, part.present, plan.folds, self.metric)
+
+        halves = design.random_halves(np.zeros(means.shape[1], int), design.N_RESAMPLES // 2, rng)
+        draws = with_mates(np.stack(blas_map(score, halves)))
+        plan = replace(plan, resamples=plan.resamples[:0])
         scores = score_layers(ranks, part.similarity, part.present, plan, self.metric)
-        return replace(scores, resampled=np.concatenate(draws, axis=1))
+        return replace(scores, resampled=draws)

@@ -7,12 +7,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.stats import false_discovery_control
 
 from whatwhere.analysis.evidence import WHOLE, Evidence, Method
 from whatwhere.results.findings import table_of
 from whatwhere.stats import inference
-from whatwhere.stats.inference import Estimate, Finding
+from whatwhere.stats.inference import Estimate, Finding, benjamini_hochberg
 
 _ESTIMATES = "score low high ceiling normalized p"
 
@@ -250,7 +249,4 @@ def _limits(finding: Finding) -> dict[str, float]:
 
 def _adjusted(table: pd.DataFrame) -> pd.DataFrame:
     """With the Benjamini-Hochberg adjustment over all of the table's tests."""
-    p = table["p"].to_numpy(copy=True)
-    if (known := ~np.isnan(p)).any():
-        p[known] = false_discovery_control(p[known])
-    return table.assign(p_adjusted=p)
+    return table.assign(p_adjusted=benjamini_hochberg(table["p"].to_numpy(float)))

@@ -12,6 +12,8 @@ import numpy as np
 from whatwhere.arrays import FloatArray, IntArray, Pixels
 from whatwhere.datasets.reading import reading
 from whatwhere.errors import InputError
+from whatwhere.storage.cache import Cache
+from whatwhere.storage.hashing import digest, file_stamp
 
 INDEX = "ophys_experiments.json"
 SCENES = "natural_scenes"
@@ -89,6 +91,16 @@ class Session:
 
 def read_session(path: Path, number: str, stimulus: str, signal: str) -> Session | str:
     """Or why it cannot serve: "" if it did not show `stimulus`, or that it has no events."""
+    # A tenth of the events is wanted, but their archive can only be unpacked whole.
+    cache, archive = Cache(), _events_beside(path, number) if signal == "events" else None
+    key = digest("session-1", [file_stamp(own) for own in (path, archive) if own], stimulus, signal)
+    if known := cache.load(key):
+        return Session(**known)
+    session = _read_session(path, archive, stimulus, signal)
+    return session if isinstance(session, str) else Session(**cache.store(key, vars(session)))
+
+
+def _read_session(path: Path, archive: Path | None, stimulus: str, signal: str) -> Session | str:
     with reading(path), h5py.File(path) as file:
         names = (f"stimulus/presentation/{stimulus}{ending}" for ending in ("_stimulus", ""))
         if (group := next((file[name] for name in names if name in file), None)) is None:
@@ -108,7 +120,7 @@ def read_session(path: Path, number: str, stimulus: str, signal: str) -> Session
         stored: Any = dff["data"]
         if signal == "events":
             stored = (
-                _events_beside(path, number)
+                archive and _read_events(archive)
                 if first_version
                 else file.get("processing/ophys/DfOverF/DfOverFEvents/data")
             )
@@ -133,12 +145,14 @@ def read_session(path: Path, number: str, stimulus: str, signal: str) -> Session
         )
 
 
-def _events_beside(path: Path, number: str) -> FloatArray | None:
-    for folder in (path.parent, path.parent.parent / "ophys_experiment_events"):
-        if (events := folder / f"{number}_events.npz").exists():
-            with reading(events), events.open("rb") as file:
-                return np.load(file, allow_pickle=False)["ev"]
-    return None
+def _events_beside(path: Path, number: str) -> Path | None:
+    folders = (path.parent, path.parent.parent / "ophys_experiment_events")
+    return next(filter(Path.exists, (own / f"{number}_events.npz" for own in folders)), None)
+
+
+def _read_events(archive: Path) -> FloatArray:
+    with reading(archive), archive.open("rb") as file:
+        return np.load(file, allow_pickle=False)["ev"]
 
 
 def read_template(path: Path, stimulus: str) -> Pixels:

@@ -14,13 +14,13 @@ import numpy as np
 
 from whatwhere.arrays import FloatArray, IntArray
 from whatwhere.datasets.reading import reading
-from whatwhere.parallel import spans
+from whatwhere.parallel import spans, thread_map
 from whatwhere.progress import Progress
 from whatwhere.storage.cache import Cache, Entry
 from whatwhere.storage.hashing import digest, file_stamp
 
 _SLAB_BYTES = 1 << 26
-_ROWS_AT_ONCE = 4096
+_ROWS_AT_ONCE, _SESSIONS_AT_ONCE = 4096, 4
 
 
 @contextlib.contextmanager
@@ -102,13 +102,19 @@ class Betas:
             if not entries[key]
         ]
         cache.reserve(2 * self.shape[1] * self._n_trials * len(missing), label)
+
+        def prepare(session: tuple[str, Sequence[Path]]) -> None:
+            key, files = session
+            with cache.create(key) as writer:
+                for path, places in zip(files, self._places, strict=True):
+                    betas = _read(path, places)
+                    for rows in spans(len(betas), _ROWS_AT_ONCE):
+                        writer.write(_z_scored(betas[rows]))
+            entries[key] = writer.entry
+
         with Progress(label, len(missing)) as progress:
-            for key, files in missing:
-                with cache.create(key) as writer:
-                    for path, places in zip(files, self._places, strict=True):
-                        writer.write(_z_scored(_read(path, places)))
-                entries[key] = writer.entry
-                progress.advance()
+            for part in spans(len(missing), _SESSIONS_AT_ONCE):
+                progress.advance(len(thread_map(prepare, missing[part])))
         return [entry for entry in entries.values() if entry]
 
     def __getitem__(self, index: tuple[slice, IntArray]) -> FloatArray:

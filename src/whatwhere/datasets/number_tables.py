@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from whatwhere.arrays import FloatArray
-from whatwhere.datasets.tables import Cells, is_value, read_cells
+from whatwhere.datasets.tables import Cells, find_layout, is_value, read_cells
 from whatwhere.errors import InputError, some
 
 
@@ -25,21 +25,24 @@ def read_numbers(path: Path) -> FloatArray:
     def first_values(rows: list[list[str]]) -> int | None:
         return next((i for i, row in enumerate(rows) if _mostly_values(row)), None)
 
-    if not (cells := read_cells(path, first_values)):
+    if not (layout := find_layout(path, first_values)):
         raise InputError(f"{path} has no row of numbers.")
-    widths = {len(row) for row in cells.rows}
-    if len(widths) > 1:
-        line = next(
-            n for n, r in zip(cells.lines, cells.rows, strict=True) if len(r) != len(cells.rows[0])
-        )
-        raise InputError(
-            f"{path}, line {line} does not have {len(cells.rows[0])} values like the rows above."
-        )
-    values = cells.numbers(range(widths.pop()))
+    if (values := layout.plain_numbers()) is None:
+        values = _even_rows(layout.cells())
     # pandas numbers its columns and rows unless told not to; R numbers its rows.
     if _counts(values[0]) or (np.isnan(values[0, 0]) and _counts(values[0, 1:])):
         values = values[1:]
     return values[:, 1:] if values.shape[1] > 1 and _counts(values[:, 0]) else values
+
+
+def _even_rows(cells: Cells) -> FloatArray:
+    width = len(cells.rows[0])
+    for line, row in zip(cells.lines, cells.rows, strict=True):
+        if len(row) != width:
+            raise InputError(
+                f"{cells.path}, line {line} does not have {width} values like the rows above."
+            )
+    return cells.numbers(range(width))
 
 
 def _counts(values: FloatArray) -> bool:

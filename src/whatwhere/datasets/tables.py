@@ -1,5 +1,6 @@
 """The one reader of tables, which takes them as people and spreadsheets save them."""
 
+import contextlib
 import csv
 import io
 import re
@@ -115,8 +116,37 @@ def is_value(text: str) -> bool:
     return is_missing(text) or is_number(text)
 
 
-def read_cells(path: Path, start: Callable[[list[list[str]]], int | None]) -> Cells | None:
-    """Split a file by the separator that fits it best, and drop what stands above the table.
+@dataclass(frozen=True)
+class Layout:
+    path: Path
+    lines: list[str]
+    delimiter: str
+    n_above: int
+    """The filled rows that stand above the table."""
+
+    def cells(self) -> Cells:
+        return _split(self.path, self.lines, self.delimiter, len(self.lines)).after(self.n_above)
+
+    def plain_numbers(self) -> FloatArray | None:
+        """Several times quicker than `cells`, if every cell is a number as programs write them."""
+        above = _split(self.path, self.lines, self.delimiter, self.n_above + 1).lines
+        with contextlib.suppress(ValueError):
+            body = self.lines[above[-2] if self.n_above else 0 :]
+            values = np.loadtxt(body, delimiter=self.delimiter, comments=None, ndmin=2)
+            return None if np.isinf(values).any() else values
+        return None
+
+
+Start = Callable[[list[list[str]]], int | None]
+
+
+def read_cells(path: Path, start: Start) -> Cells | None:
+    layout = find_layout(path, start)
+    return layout.cells() if layout else None
+
+
+def find_layout(path: Path, start: Start) -> Layout | None:
+    """The separator that fits a file best, and where its table begins.
 
     `start` finds the table's first row among the first few rows, or gives None if it is not there.
     """
@@ -138,7 +168,7 @@ def read_cells(path: Path, start: Callable[[list[list[str]]], int | None]) -> Ce
     if not fits:
         return None
     *_, first, _, delimiter = max(fits)
-    return _split(path, lines, delimiter, len(lines)).after(-first)
+    return Layout(path, lines, delimiter, -first)
 
 
 def _split(path: Path, lines: list[str], delimiter: str, n_rows: int) -> Cells:

@@ -18,14 +18,15 @@ OUTPUT = "output"
 def evaluating(module: nn.Module, device: torch.device) -> Iterator[None]:
     """Evaluation mode on `device`, in full float32; afterwards the module is as it was."""
     modes = [(part, part.training) for part in module.modules()]
-    home = next((t.device for t in (*module.parameters(), *module.buffers())), device)
+    homes = [tensor.device for tensor in (*module.parameters(), *module.buffers())]
+    moved = any(home != device for home in homes)
     try:
-        (module if home == device else module.to(device)).eval()
+        (module.to(device) if moved else module).eval()
         with torch.no_grad(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
             yield
     finally:
-        if home != device:
-            module.to(home)
+        if moved:
+            module.to(homes[0])
         for part, training in modes:
             part.training = training
 

@@ -12,16 +12,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from whatwhere.arrays import FloatArray, IntArray
+from whatwhere.arrays import FloatArray, IntArray, aligned
+from whatwhere.kernels import bare, inlined
 from whatwhere.models.team import team_spans
 from whatwhere.models.vectors import (
     LANES,
     ROWS,
-    aligned,
     can_take,
-    compiled,
     in_turn,
-    inlined,
     load,
     products,
     relu,
@@ -55,12 +53,24 @@ def _planes(n_channels: int, height: int, width: int) -> _Planes:
     return _Planes(size, margin, masks, np.column_stack([np.arange(len(places)), places]))
 
 
-def suits(x: Tensor, first: nn.Conv3d) -> bool:
-    """Any other input is left to PyTorch, to compute or to refuse."""
-    if not can_take(x) or x.ndim != 5 or first.weight.dtype != x.dtype:
+def suits(x: Tensor, convolutions: Sequence[nn.Conv3d]) -> bool:
+    """Any other input, and a block that was altered, are left to PyTorch to compute or to refuse."""
+    if not can_take(x) or x.ndim != 5 or x.shape[3] * x.shape[4] % LANES:
         return False
-    whole = x.shape[3] * x.shape[4] % LANES == first.out_channels % ROWS == 0
-    return whole and x.shape[1] == first.in_channels
+    n_in, n_inner, n_taps = x.shape[1], convolutions[0].out_channels, convolutions[0].kernel_size[0]
+    n_out = convolutions[2].out_channels if len(convolutions) > 3 else n_in
+    shapes = [
+        (n_inner, n_in, n_taps | 1, 1, 1),
+        (n_inner, n_inner, 1, 3, 3),
+        (n_out, n_inner, 1, 1, 1),
+        (n_out, n_in, 1, 1, 1),
+    ]
+    return n_inner % ROWS == n_out % ROWS == 0 and all(
+        (conv.weight.dtype, conv.weight.shape, conv.padding_mode) == (x.dtype, shape, "zeros")
+        and conv.stride == conv.dilation == (1, 1, 1)
+        and conv.padding == tuple(side // 2 for side in shape[2:])
+        for conv, shape in zip(convolutions, shapes, strict=False)
+    )
 
 
 def run(x: Tensor, convolutions: Sequence[tuple[Tensor, Tensor]]) -> Tensor:
@@ -71,11 +81,11 @@ def run(x: Tensor, convolutions: Sequence[tuple[Tensor, Tensor]]) -> Tensor:
     shifts = (biases[0], biases[1], sum(biases[3:], biases[2]))
     clips, n_inner = x.contiguous().flatten(3).numpy(), len(weights[0])
     out, planes = torch.empty(len(x), len(weights[2]), *x.shape[2:]), _planes(n_inner, *x.shape[3:])
-    maps = out.numpy()
+    maps, terms = out.numpy(), in_turn(max(weights[0].shape[1], n_inner))
 
     def fill(part: slice) -> None:
         room = (aligned(n) for n in (clips[0].size, 3 * n_inner * planes.size, n_inner * LANES))
-        _fill(clips[part], weights, shifts, planes, tuple(room), maps[part])
+        _fill(clips[part], weights, shifts, planes, (*room, terms), maps[part])
 
     team_spans(fill, len(x))
     return out
@@ -92,20 +102,21 @@ def _to_planes(
             store(out, place, values * load(planes.masks, copy * planes.masks.shape[1] + at))
 
 
-@compiled
+@bare
 def _fill(
     clips: FloatArray, weights: Any, biases: Any, planes: _Planes, room: Any, out: FloatArray
 ) -> None:
-    (first, second, third, skip), (packed, framed, inner) = weights, room
+    (first, second, third, skip), (packed, framed, inner, terms) = weights, room
     (n_in, n_frames, area), n_inner = clips.shape[1:], len(first)
-    reach, terms = first.shape[1] // n_in // 2, in_turn(max(first.shape[1], n_inner))
+    reach = first.shape[1] // n_in // 2
     of_input, of_inner = terms[:n_in], terms[:n_inner]
     for clip in range(len(clips)):
         x, y = clips[clip], out[clip]
         # To (position, frame, channel), where a frame's neighbours in time lie beside it.
-        for channel, frame in np.ndindex(n_in, n_frames):
+        for plane in range(n_in * n_frames):
+            channel, frame = divmod(plane, n_frames)
             for at in range(0, area, LANES):
-                values = load(x, (channel * n_frames + frame) * area + at)
+                values = load(x, plane * area + at)
                 store(packed, (at * n_frames + frame * LANES) * n_in + channel * LANES, values)
         for frame in range(n_frames):
             taps = terms[

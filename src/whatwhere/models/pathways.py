@@ -58,9 +58,9 @@ class Block(nn.Module):
                 nn.init.normal_(module.weight, -0.009, 0.152)
 
     def forward(self, x: Tensor) -> Tensor:
-        if self._can_fuse(x):
-            pairs = [(self.conv1, self.norm1), (self.conv2, self.norm2), (self.conv3, self.norm3)]
-            pairs += [(self.skip, self.skip_norm)] if self.skip and self.skip_norm else []
+        pairs = [(self.conv1, self.norm1), (self.conv2, self.norm2), (self.conv3, self.norm3)]
+        pairs += [(self.skip, self.skip_norm)] if self.skip and self.skip_norm else []
+        if self._is_only_evaluated() and fused_block.suits(x, [conv for conv, _ in pairs]):
             return fused_block.run(
                 x, [folded(conv, *norm.running_affine()) for conv, norm in pairs]
             )
@@ -73,10 +73,9 @@ class Block(nn.Module):
             return torch.addcmul(x, branch, self.drop(x.new_ones(len(x), 1, 1, 1, 1))).relu_()
         return branch.add_(x).relu_()
 
-    def _can_fuse(self, x: Tensor) -> bool:
-        if torch.is_grad_enabled() or any(part.training for part in self.modules()):
-            return False
-        return fused_block.suits(x, self.conv1) and not is_watched(*self.children())
+    def _is_only_evaluated(self) -> bool:
+        training = torch.is_grad_enabled() or any(part.training for part in self.modules())
+        return not training and not is_watched(*self.children())
 
 
 class PathwayNetwork(nn.Module):

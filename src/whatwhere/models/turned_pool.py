@@ -19,15 +19,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from whatwhere.arrays import FloatArray, IntArray
+from whatwhere.arrays import FloatArray, IntArray, aligned
+from whatwhere.kernels import bare, inlined
 from whatwhere.models.team import team_spans
 from whatwhere.models.vectors import (
     LANES,
     ROWS,
-    aligned,
     can_take,
-    compiled,
-    inlined,
     larger,
     load,
     loader,
@@ -131,12 +129,11 @@ class _TurnedPool(torch.autograd.Function):
         panels = _panels(matrices)
 
         def fill(clips: slice) -> FloatArray:
-            sums, own = (
-                np.zeros((2 * moments, width)),
-                (pixels.numpy()[clips], pooled.numpy()[clips]),
-            )
+            sums = np.zeros((2 * moments, width))
+            windows = aligned(across * _EDGES[-1]).reshape(across, -1)
             rows = maps.numpy()[clips] if keep else np.empty((1, 3, across, width), np.float32)
-            _forward(*own, panels, signs.numpy(), rows, sums)
+            own = pixels.numpy()[clips], pooled.numpy()[clips]
+            _forward(*own, panels, signs.numpy(), windows, rows, sums)
             return sums if moments else np.zeros((2, width))
 
         mean, square = torch.from_numpy(sum(team_spans(fill, n)) / (n * down * across))
@@ -152,12 +149,13 @@ class _TurnedPool(torch.autograd.Function):
 
         def gather(clips: slice) -> list[FloatArray]:
             totals: list[Any] = [0, 0, 0]
+            left = np.empty(width, np.float32)
             size = max(1, _ROWS_AT_ONCE // math.prod(maps.shape[1:3]))
             windows = np.empty((size, *maps.shape[1:3], _EDGES[-1]), np.float32)
             for start in range(clips.start, clips.stop, size):
                 own = slice(start, min(start + size, clips.stop))
                 out = np.empty_like(maps[own])
-                _spread_back(maps[own], signs, pooled[own], sparse[own], shift, slope, out)
+                _spread_back(maps[own], signs, pooled[own], sparse[own], shift, slope, left, out)
                 for clip, row in np.ndindex(out.shape[:2]):
                     _transform(pixels[start + clip], row, windows[clip, row])
                 parts = np.split(windows[: len(out)].reshape(-1, _EDGES[-1]), _EDGES[1:-1], axis=1)
@@ -184,25 +182,30 @@ def _to_parts(a: Any, b: Any, c: Any, d: Any) -> Any:
     return first + second, first - second, a - c, b - d
 
 
-@compiled
+@inlined
+def _on_orbit(image: FloatArray, corner: int, orbit: int, turn: int) -> Any:
+    down, across = _ORBITS[orbit, turn, 0], _ORBITS[orbit, turn, 1]
+    return _pixel(image, corner + (down * image.shape[1] + across) * _DEPTH)
+
+
+@bare
 def _transform(image: FloatArray, row: int, out: FloatArray) -> None:
     """The windows of one row of the output."""
-    places = (_ORBITS[..., 0] * image.shape[1] + _ORBITS[..., 1]) * _DEPTH
     for column in range(len(out)):
         corner, start = 2 * (row * image.shape[1] + column) * _DEPTH, column * _EDGES[-1]
         store(out, start, _pixel(image, corner + 3 * (image.shape[1] + 1) * _DEPTH))
         for orbit in range(len(_ORBITS)):
             parts = _to_parts(
-                _pixel(image, corner + places[orbit, 0]),
-                _pixel(image, corner + places[orbit, 1]),
-                _pixel(image, corner + places[orbit, 2]),
-                _pixel(image, corner + places[orbit, 3]),
+                _on_orbit(image, corner, orbit, 0),
+                _on_orbit(image, corner, orbit, 1),
+                _on_orbit(image, corner, orbit, 2),
+                _on_orbit(image, corner, orbit, 3),
             )
             for part in range(4):
                 store(out, start + (orbit + 1) * _DEPTH + part * _PART, parts[part])
 
 
-@compiled
+@inlined
 def _butterflies(values: FloatArray, transposed: bool) -> None:
     n = len(values) // 4
     a, b, c, d = values, values[n:], values[2 * n :], values[3 * n :]
@@ -211,7 +214,7 @@ def _butterflies(values: FloatArray, transposed: bool) -> None:
         a[i], b[i], c[i], d[i] = _to_parts(*own) if transposed else _to_turns(*own)
 
 
-@compiled
+@inlined
 def _pool_row(maps: FloatArray, last: int, out: FloatArray) -> None:
     n_rows, across, width = maps.shape
     top, middle, bottom = max(last // 2 * 2 - 1, 0) % n_rows, last // 2 * 2 % n_rows, last % n_rows
@@ -225,19 +228,21 @@ def _pool_row(maps: FloatArray, last: int, out: FloatArray) -> None:
             store(out, column * width + start, best)
 
 
-@compiled
+@bare
 def _forward(
     pixels: FloatArray,
     pooled: FloatArray,
     panels: Any,
     signs: FloatArray,
+    windows: FloatArray,
     maps: FloatArray,
     sums: FloatArray,
 ) -> None:
     """`maps` get the four signed turns. They may be just three rows, which then serve in rotation."""
     (weights, terms, firsts), (n_kept, n_rows, across, width) = panels, maps.shape
-    down, windows = (pixels.shape[1] - _SIDE) // 2 + 1, np.empty((across, _EDGES[-1]), np.float32)
-    for clip, row in np.ndindex(len(pixels), down):
+    down = (pixels.shape[1] - _SIDE) // 2 + 1
+    for number in range(len(pixels) * down):
+        clip, row = divmod(number, down)
         own = maps[clip % n_kept]
         line = own[row % n_rows]
         _transform(pixels[clip], row, windows)
@@ -263,7 +268,7 @@ def _forward(
             _pool_row(own, row, pooled[clip, row // 2])
 
 
-@compiled
+@bare
 def _spread_back(
     maps: FloatArray,
     signs: FloatArray,
@@ -271,6 +276,7 @@ def _spread_back(
     of_pooled: FloatArray,
     shift: FloatArray,
     slope: FloatArray,
+    left: FloatArray,
     out: FloatArray,
 ) -> None:
     """The gradient of `_forward`'s turns and pool. Among equal highest values, it goes to the first."""
@@ -281,7 +287,9 @@ def _spread_back(
             for i in range(width):
                 target[i] = shift[i] + slope[i] * values[i]
         for row, column in np.ndindex(pooled.shape[1:3]):
-            best, left = pooled[clip, row, column], of_pooled[clip, row, column].copy()
+            best = pooled[clip, row, column]
+            for i in range(width):
+                left[i] = of_pooled[clip, row, column, i]
             for y in range(max(2 * row - 1, 0), min(2 * row + 2, down)):
                 for x in range(max(2 * column - 1, 0), min(2 * column + 2, across)):
                     values, target = maps[clip, y, x], out[clip, y, x]

@@ -10,21 +10,18 @@ from typing import Any
 import numpy as np
 import torch
 from llvmlite import ir
-from numba import njit, types
+from numba import types
 from numba.core import codegen, config
 from numba.extending import intrinsic, models, overload, register_model
 
 from whatwhere.arrays import FloatArray, IntArray
+from whatwhere.kernels import inlined
 
 # Numba's view of the processor, by which it also tells its cached kernels apart.
 FEATURES = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
 LANES = 32 if "+avx512f" in FEATURES else 16
 """Two registers. With `ROWS` sums at once, that keeps two multipliers busy."""
 ROWS = 4
-
-compiled = njit(nogil=True, cache=True, fastmath={"reassoc", "contract"}, error_model="numpy")
-inlined = njit(nogil=True, cache=True, _nrt=False, forceinline=True)
-"""It counts no references, so it must return no array."""
 
 
 class _Vector(types.Type):
@@ -146,13 +143,9 @@ def products(
     return a, b, c, d
 
 
-@compiled
 def in_turn(n: int) -> IntArray:
     """The terms of a plain product: column k, and the k-th vector."""
-    terms = np.empty((n, 2), np.int64)
-    for k in range(n):
-        terms[k, 0], terms[k, 1] = k, k * LANES
-    return terms
+    return np.arange(n)[:, None] * [1, LANES]
 
 
 def can_take(x: torch.Tensor) -> bool:
@@ -160,9 +153,3 @@ def can_take(x: torch.Tensor) -> bool:
     plain = type(x) is torch.Tensor and x.is_cpu and x.dtype == torch.float32 and x.numel() > 0
     traced = torch.jit.is_tracing() or torch.compiler.is_compiling()
     return plain and not (traced or x.requires_grad or torch.is_autocast_enabled("cpu"))
-
-
-def aligned(n: int) -> FloatArray:
-    """`n` zeros that start on a cache line."""
-    padded = np.zeros(n + 16, np.float32)
-    return padded[-padded.ctypes.data // 4 % 16 :][:n]

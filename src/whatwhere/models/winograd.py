@@ -12,17 +12,15 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from whatwhere.arrays import FloatArray
+from whatwhere.arrays import FloatArray, aligned
+from whatwhere.kernels import bare, inlined
 from whatwhere.models.team import team_spans
 from whatwhere.models.vectors import (
     FEATURES,
     LANES,
     ROWS,
-    aligned,
     can_take,
-    compiled,
     in_turn,
-    inlined,
     load,
     products,
     store,
@@ -86,6 +84,7 @@ def convolve(images: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         room = (
             aligned(n_rows * n_columns).reshape(n_rows, -1),
             *(aligned(n * LANES) for n in (36 * (n_in + 1), n_rows, 36)),
+            in_turn(n_in),
         )
         _fill(pixels, panels, shift, tiles.start, tiles.stop, room, maps)
 
@@ -203,7 +202,7 @@ def _write_tile(
                 store(maps, place, row[j] + load(bias, channel))
 
 
-@compiled
+@bare
 def _fill(
     pixels: FloatArray,
     panels: FloatArray,
@@ -214,8 +213,8 @@ def _fill(
     maps: FloatArray,
 ) -> None:
     """A panel is the filters of `LANES` output channels."""
-    (tiles, filters, sums, work), n_in = room, pixels.shape[3]
-    size, terms = len(tiles) // 36 - 1, in_turn(n_in)
+    (tiles, filters, sums, work, terms), n_in = room, pixels.shape[3]
+    size = len(tiles) // 36 - 1
     for first in range(start, stop, size):
         count = min(size, stop - first)
         for tile in range(count):

@@ -7,7 +7,6 @@ import pandas as pd
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from scipy.stats import rankdata
 
 from whatwhere.report import style
 from whatwhere.results.findings import Findings
@@ -158,11 +157,7 @@ def matrices(findings: Findings) -> Figure:
     for ax, (name, matrix) in zip(axes, shown.items(), strict=True):
         _, owner, label = name.split("/", 2)
         values = np.where(np.eye(len(matrix), dtype=bool), np.nan, matrix)
-        percentile = (
-            100
-            * rankdata(values, nan_policy="omit").reshape(values.shape)
-            / max(np.isfinite(values).sum(), 1)
-        )
+        percentile = 100 * pd.Series(values.ravel()).rank(pct=True).to_numpy().reshape(values.shape)
         image = ax.imshow(percentile, cmap="viridis", vmin=0, vmax=100, interpolation="none")
         title = (
             label

@@ -10,9 +10,9 @@ import nibabel
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
-from matplotlib.collections import LineCollection, PolyCollection
 from matplotlib.colors import ListedColormap, Normalize
 from matplotlib.figure import Figure
+from PIL import Image, ImageDraw
 
 from whatwhere.arrays import FloatArray, IntArray
 from whatwhere.report import style
@@ -20,7 +20,7 @@ from whatwhere.results.findings import Findings
 from whatwhere.vocabulary import STREAM_REGIONS
 
 FOLDER = "maps"
-_N_SLICES = 6
+_N_SLICES, _FLAT_PIXELS = 6, 1400
 _CORTEX = "#e4e4e4"
 
 
@@ -158,22 +158,35 @@ def flat_surface() -> tuple[FloatArray, IntArray]:
     return points, np.vstack([left.faces, right.faces + points.shape[1]])
 
 
-def _draw_flat(ax: Axes, values: FloatArray, outline: IntArray, colours: ScalarMappable) -> None:
+@functools.cache
+def _flat_picture() -> tuple[IntArray, tuple[float, float, float, float]]:
+    """The vertex that each pixel shows, or -1; and the picture's left, right, bottom and top.
+
+    Matplotlib would take seconds over the triangles, for every panel and every file.
+    """
     points, faces = flat_surface()
+    corners = points.reshape(-1, 2)[faces]
+    low, high = corners.min(axis=(0, 1)), corners.max(axis=(0, 1))
+    scale = _FLAT_PIXELS / (high - low)[0]
+    picture = Image.new("I", tuple(np.ceil(scale * (high - low)).astype(int)), -1)
+    draw = ImageDraw.Draw(picture)
+    places = (scale * (corners - low)).reshape(-1, 6).tolist()
+    for triangle, vertex in zip(places, faces[:, 0].tolist(), strict=True):
+        draw.polygon(triangle, fill=vertex)
+    return np.asarray(picture), (low[0], high[0], low[1], high[1])
+
+
+def _draw_flat(ax: Axes, values: FloatArray, outline: IntArray, colours: ScalarMappable) -> None:
+    (points, faces), (vertex, extent) = flat_surface(), _flat_picture()
     # The vertices of fsaverage5 are the first of fsaverage.
     values, outline = (grid[:, : points.shape[1]].ravel() for grid in (values, outline))
     points = points.reshape(-1, 2)
     shades = colours.cmap.with_extremes(bad=_CORTEX)(
-        colours.norm(np.ma.masked_invalid(values[faces[:, 0]]))
+        colours.norm(np.ma.masked_invalid(values)), bytes=True
     )
-    ax.add_collection(
-        PolyCollection(
-            list(points[faces]),
-            facecolors=shades,
-            edgecolors=shades,
-            linewidths=0.1,
-            rasterized=True,
-        )
+    clear = np.array([[255, 255, 255, 0]], np.uint8)
+    ax.imshow(
+        np.vstack([shades, clear])[vertex], origin="lower", extent=extent, interpolation="none"
     )
     # A border runs from the middle of a triangle to the middle of each side that joins two labels.
     ends = np.stack([faces, np.roll(faces, 1, axis=1)], axis=-1)
@@ -181,12 +194,8 @@ def _draw_flat(ax: Axes, values: FloatArray, outline: IntArray, colours: ScalarM
     lines = np.stack(
         [points[faces[face]].mean(axis=1), points[ends[face, side]].mean(axis=1)], axis=1
     )
-    ax.add_collection(LineCollection(list(lines), colors="black", linewidths=0.4))
-    ax.set(
-        xlim=np.percentile(points[faces, 0], [0, 100]),
-        ylim=np.percentile(points[faces, 1], [0, 100]),
-        aspect="equal",
-    )
+    broken = np.pad(lines, [(0, 0), (0, 1), (0, 0)], constant_values=np.nan).reshape(-1, 2)
+    ax.plot(*broken.T, color="black", linewidth=0.4, scalex=False, scaley=False)
 
 
 def _draw_slices(ax: Axes, values: FloatArray, outline: IntArray, colours: ScalarMappable) -> None:

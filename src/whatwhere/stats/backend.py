@@ -9,7 +9,7 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 
 from whatwhere.devices import choose_device
-from whatwhere.parallel import n_threads, one_blas_thread, thread_map
+from whatwhere.parallel import blas_map, n_threads
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -23,10 +23,7 @@ class NumPyBackend:
 
     def map(self, function: Callable[[T], R], items: Sequence[T]) -> list[R]:
         """An item to a thread. Inside one item, only the matrix products would be shared out."""
-        if len(items) == 1:
-            return [function(items[0])]
-        with one_blas_thread():
-            return thread_map(function, items)
+        return blas_map(function, items)
 
     def put(self, values: Array, dtype: Any = None) -> Array:
         return np.asarray(values, dtype)

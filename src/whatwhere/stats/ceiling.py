@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.stats import rankdata
+import pandas as pd
 
 from whatwhere.arrays import FloatArray, IntArray
 from whatwhere.stats.rank_correlation import from_pearson, rank_correlation, to_pearson
@@ -70,8 +70,7 @@ def between_subject_ceilings(matrices: Sequence[FloatArray], metric: str) -> lis
     """Each subject's (n, n) matrix against the mean ranks of the others'. NaN is a missing pair."""
     stack = np.stack(matrices).reshape(len(matrices), -1)
     known = np.isfinite(stack)
-    ranks = rankdata(stack, axis=1, nan_policy="omit") / (known.sum(axis=1, keepdims=True) + 1)
-    ranks = np.nan_to_num(ranks)
+    ranks = pd.DataFrame(stack).rank(axis=1).fillna(0).to_numpy() / (known.sum(axis=1)[:, None] + 1)
     with np.errstate(invalid="ignore", divide="ignore"):
         others = (ranks.sum(axis=0) - ranks) / (known.sum(axis=0) - known)
     return [

@@ -25,17 +25,6 @@ class LayerScores:
     null: FloatArray
 
     @classmethod
-    def from_halves(cls, overall: FloatArray, **draws: FloatArray) -> "LayerScores":
-        """From (n_draws, n_folds, n_layers) scores, where each fold's mate chooses its layer."""
-        return cls(
-            overall,
-            **{
-                name: np.stack([scores[:, np.arange(scores.shape[1]) ^ 1], scores])
-                for name, scores in draws.items()
-            },
-        )
-
-    @classmethod
     def average(cls, parts: Sequence["LayerScores"], weights: Sequence[float]) -> "LayerScores":
         """Join disjoint subsets of the stimuli. One too small for a kind of draw is left out."""
 
@@ -48,6 +37,11 @@ class LayerScores:
                 return np.nansum(stack * weight, axis=0) / weight.sum(axis=0)
 
         return parts[0] if len(parts) == 1 else cls(*(mean(field.name) for field in fields(cls)))
+
+
+def with_mates(scores: FloatArray) -> FloatArray:
+    """A field of `LayerScores` from (n_draws, n_folds, n_layers): each fold's mate chooses its layer."""
+    return np.stack([scores[:, np.arange(scores.shape[1]) ^ 1], scores])
 
 
 @dataclass(frozen=True)

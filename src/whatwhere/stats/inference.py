@@ -75,6 +75,14 @@ def mean_of_sample(values: FloatArray) -> Finding:
     return Finding(mean, float(mean - reach), float(mean + reach))
 
 
+def benjamini_hochberg(p: FloatArray) -> FloatArray:
+    """NaN is no test. SciPy has this too, but takes half a second to load."""
+    falling = np.argsort(p)[: np.count_nonzero(~np.isnan(p))][::-1]
+    adjusted, n = np.full(len(p), np.nan), len(falling)
+    adjusted[falling] = np.minimum.accumulate(p[falling] * (n / np.arange(n, 0, -1)))
+    return adjusted
+
+
 def _total(estimates: Iterable[Estimate]) -> Estimate:
     first, *rest = estimates
     return sum(rest, first)

@@ -1,18 +1,18 @@
 """Kendall's tau and Spearman's rho between many vectors, each sorted only once."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 from numpy.typing import ArrayLike
 
 from whatwhere.arrays import FloatArray, IntArray
 from whatwhere.errors import InputError, require_known
+from whatwhere.kernels import bare, inlined
 from whatwhere.parallel import thread_spans
-from whatwhere.stats.rank_counter import Levels, at_least, empty_counter, insert
+from whatwhere.stats.rank_counter import Counter, at_least, clear, empty_counter, insert
 
 METRICS = ("tau-b", "tau-a", "spearman")
-_TAU_B, _TAU_A, _SPEARMAN = range(3)
 
 
 class Ranks(NamedTuple):
@@ -45,7 +45,7 @@ def rank(vectors: FloatArray) -> Ranks:
     return ranks
 
 
-@njit(nogil=True, cache=True)
+@bare
 def _mark_ties(
     values: FloatArray, order: IntArray, code: IntArray, first: IntArray, stop: IntArray
 ) -> None:
@@ -60,70 +60,70 @@ def _mark_ties(
         start = end
 
 
-@njit(nogil=True, cache=True, error_model="numpy")
 def correlate_in_order(
-    entries: IntArray, level: IntArray, ranks: Ranks, metric: int, out: FloatArray
-) -> None:
-    """Correlate one vector with each of `ranks`, over some of their entries.
+    entries: IntArray, level: IntArray, counts: IntArray, ranks: Ranks, metric: str
+) -> FloatArray:
+    """Correlate some vectors with each of `ranks`, over some of their entries: (n_rows, n_vectors).
 
     Parameters
     ----------
-    entries : (n,)
-        Distinct entries of `ranks`, listed in the ascending order of the one vector.
-    level : (n,)
-        Equal for neighbours that are tied in the one vector.
-    metric
-        An index into `METRICS`.
-    out : (n_vectors,)
+    entries : (n_rows, n)
+        Distinct entries of `ranks`, listed in the ascending order of each row's own vector.
+    level : (n_rows, n)
+        It rises along a row, and is equal for entries that are tied in that vector.
+    counts : (n_rows,)
+        How much of each row is used.
     """
-    n, capacity = len(entries), ranks.code.shape[1]
-    if metric == _SPEARMAN:
-        _spearman(entries, level, ranks, out)
-        return
-    tied, run = 0, 0
-    for i in range(1, n):
-        run = run + 1 if level[i] == level[i - 1] else 0
-        tied += run
-    pairs = n * (n - 1) / 2
-    words, nodes, levels = empty_counter(capacity)
-    codes = np.empty(n, np.uint32)
-    for vector in range(len(out)):
-        # Gathering first keeps cache misses out of the counting loop.
-        table = ranks.code[vector]
-        for i in range(n):
-            codes[i] = table[entries[i]]
-        words[:], nodes[:] = 0, 0
-        own = (codes, level, ranks.first[vector], ranks.stop[vector], words, nodes)
-        # A tuple's length is known when compiling, which unrolls the loops over levels.
-        if len(levels) == 1:
-            balance, other_tied = _balance(*own, (levels[0],))
-        elif len(levels) == 2:
-            balance, other_tied = _balance(*own, (levels[0], levels[1]))
-        elif len(levels) == 3:
-            balance, other_tied = _balance(*own, (levels[0], levels[1], levels[2]))
-        else:
-            balance, other_tied = _balance(*own, levels)
-        scale = np.sqrt((pairs - tied) * (pairs - other_tied)) if metric == _TAU_B else pairs
-        out[vector] = balance / scale
+    out, counter = np.empty((len(entries), len(ranks.code))), empty_counter(ranks.code.shape[1])
+    if metric == "spearman":
+        _spearman(entries, level, counts, ranks, counter, np.empty(entries.shape[1]), out)
+    else:
+        codes = np.empty(entries.shape[1], np.uint32)
+        _kendall(entries, level, counts, ranks, counter, codes, metric == "tau-b", out)
+    return out
 
 
-@njit(nogil=True, cache=True, _nrt=False)
-def _balance(
+@bare
+def _kendall(
+    entries: IntArray,
+    levels: IntArray,
+    counts: IntArray,
+    ranks: Ranks,
+    counter: Counter,
     codes: IntArray,
-    level: IntArray,
-    first: IntArray,
-    stop: IntArray,
-    words: IntArray,
-    nodes: IntArray,
-    levels: Levels,
+    discounting_ties: bool,
+    out: FloatArray,
+) -> None:
+    for row in range(len(entries)):
+        n, own, level = counts[row], entries[row], levels[row]
+        pairs, tied, run = n * (n - 1) / 2, 0, 0
+        for i in range(1, n):
+            run = run + 1 if level[i] == level[i - 1] else 0
+            tied += run
+        for vector in range(len(ranks.code)):
+            # Gathering first keeps cache misses out of the counting loop.
+            table = ranks.code[vector]
+            for i in range(n):
+                codes[i] = table[own[i]]
+            clear(counter)
+            balance, other_tied = _balance(
+                codes[:n], level, ranks.first[vector], ranks.stop[vector], counter
+            )
+            scale = math.sqrt((pairs - tied) * (pairs - other_tied)) if discounting_ties else pairs
+            out[row, vector] = balance / scale
+
+
+@inlined
+def _balance(
+    codes: IntArray, level: IntArray, first: IntArray, stop: IntArray, counter: Counter
 ) -> tuple[int, int]:
     """Concordant minus discordant pairs, and the pairs tied in `codes`."""
     balance, tied, start, n = 0, 0, 0, len(codes)
     while start < n:
         code, end = codes[np.uint64(start)], start + 1
         if end < n and level[np.uint64(end)] != level[np.uint64(start)] and not code & 1:
-            balance += start - 2 * at_least(words, nodes, levels, np.uint64(code >> 1))
-            insert(words, nodes, levels, np.uint64(code >> 1))
+            balance += start - 2 * at_least(counter, np.uint64(code >> 1))
+            insert(counter, np.uint64(code >> 1))
             start = end
             continue
         while end < n and level[end] == level[start]:
@@ -131,43 +131,49 @@ def _balance(
         # A run of equal level is compared with what came before it, not with itself.
         for i in range(start, end):
             own = np.uint64(codes[i] >> 1)
-            below = start - at_least(words, nodes, levels, np.uint64(first[own]))
-            balance += below - at_least(words, nodes, levels, np.uint64(stop[own]))
+            below = start - at_least(counter, np.uint64(first[own]))
+            balance += below - at_least(counter, np.uint64(stop[own]))
         for i in range(start, end):
             own = np.uint64(codes[i] >> 1)
-            tied += at_least(words, nodes, levels, np.uint64(first[own]))
-            tied -= at_least(words, nodes, levels, np.uint64(stop[own]))
-            insert(words, nodes, levels, own)
+            tied += at_least(counter, np.uint64(first[own])) - at_least(
+                counter, np.uint64(stop[own])
+            )
+            insert(counter, own)
         start = end
     return balance, tied
 
 
-@njit(nogil=True, cache=True, error_model="numpy")
-def _spearman(entries: IntArray, level: IntArray, ranks: Ranks, out: FloatArray) -> None:
-    n = len(entries)
-    # Twice the centred mid-rank: the count below a value minus the count above it.
-    own = np.searchsorted(level, level, "left") + np.searchsorted(level, level, "right") - n * 1.0
-    words, nodes, levels = empty_counter(ranks.code.shape[1])
-    for vector in range(len(out)):
-        words[:], nodes[:] = 0, 0
-        for entry in entries:
-            insert(words, nodes, levels, np.uint64(ranks.code[vector, entry] >> 1))
-        product, square = 0.0, 0.0
-        for i in range(n):
-            position = ranks.code[vector, entries[i]] >> 1
-            other = n - at_least(words, nodes, levels, np.uint64(ranks.first[vector, position]))
-            other -= at_least(words, nodes, levels, np.uint64(ranks.stop[vector, position]))
-            product += own[i] * other
-            square += float(other) ** 2
-        out[vector] = product / np.sqrt(square * np.sum(own**2))
-
-
-@njit(nogil=True, cache=True)
-def _correlate_rows(
-    order: IntArray, level: IntArray, ranks: Ranks, metric: int, out: FloatArray
+@bare
+def _spearman(
+    entries: IntArray,
+    levels: IntArray,
+    counts: IntArray,
+    ranks: Ranks,
+    counter: Counter,
+    own: FloatArray,
+    out: FloatArray,
 ) -> None:
-    for row in range(len(order)):
-        correlate_in_order(order[row], level[row], ranks, metric, out[row])
+    """On twice the centred mid-ranks: the count below a value minus the count above it."""
+    for row in range(len(entries)):
+        n, level, start, own_square = counts[row], levels[row], 0, 0.0
+        for end in range(1, n + 1):
+            if end == n or level[end] != level[start]:
+                for i in range(start, end):
+                    own[i] = start + end - n
+                    own_square += own[i] * own[i]
+                start = end
+        for vector in range(len(ranks.code)):
+            clear(counter)
+            for i in range(n):
+                insert(counter, np.uint64(ranks.code[vector, entries[row, i]] >> 1))
+            product, square = 0.0, 0.0
+            for i in range(n):
+                position = ranks.code[vector, entries[row, i]] >> 1
+                other = float(n - at_least(counter, np.uint64(ranks.first[vector, position])))
+                other -= at_least(counter, np.uint64(ranks.stop[vector, position]))
+                product += own[i] * other
+                square += other * other
+            out[row, vector] = product / math.sqrt(square * own_square)
 
 
 def rank_correlation(a: ArrayLike, b: ArrayLike, metric: str = "tau-b") -> FloatArray:
@@ -183,13 +189,15 @@ def rank_correlation(a: ArrayLike, b: ArrayLike, metric: str = "tau-b") -> Float
         )
     if len(left) < len(right):
         return rank_correlation(right, left, metric).T
-    out = np.empty((len(left), len(right)))
+    out, counts = np.empty((len(left), len(right))), np.full(len(left), left.shape[1])
     own, other = rank(left), rank(right)
-    index = METRICS.index(metric)
-    thread_spans(
-        lambda rows: _correlate_rows(own.order[rows], own.first[rows], other, index, out[rows]),
-        len(left),
-    )
+
+    def fill(rows: slice) -> None:
+        out[rows] = correlate_in_order(
+            own.order[rows], own.first[rows], counts[rows], other, metric
+        )
+
+    thread_spans(fill, len(left))
     out[np.isnan(left).any(axis=1)] = np.nan
     out[:, np.isnan(right).any(axis=1)] = np.nan
     return out
