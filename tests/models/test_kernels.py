@@ -87,6 +87,21 @@ def test_the_pathways_without_gradients_equal_plain_pytorch(pathways, shape, n_f
         assert error(ours(clips), plain(clips)) < 1e-5
 
 
+def test_a_default_of_double_precision_changes_no_feature():
+    torch.manual_seed(0)
+    conv, network = nn.Conv2d(32, 32, 3), untrained(Architecture(depth=2, width=64), 0).eval()
+    x, clips = torch.randn(2, 8, 8, 32).movedim(-1, 1), torch.randn(2, 3, 5, 32, 32)
+    found = []
+    try:
+        for default in (torch.float64, torch.float32):
+            torch.set_default_dtype(default)
+            with torch.no_grad():
+                found.append([winograd.convolve(x, conv.weight, None), network(clips)])
+    finally:
+        torch.set_default_dtype(torch.float32)
+    torch.testing.assert_close(*found)
+
+
 def test_the_team_keeps_order_and_passes_errors_on():
     before = torch.get_num_threads()
     torch.set_num_threads(3)

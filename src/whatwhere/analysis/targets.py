@@ -168,7 +168,7 @@ class Targets:
             return StoredLayer(entry)
         cache.reserve(4 * len(self.units) * len(self.rows), f"Averaging {self.name}")
         with cache.create(key) as writer:
-            writer.expect([len(self.units), len(self.rows)])
+            writer.description["shape"] = [len(self.units), len(self.rows)]
             for _, responses in self._chunks(self.units, "Averaging"):
                 means = mean_by_stimulus(responses, self._trials(self.rows), len(self.rows))
                 writer.write(means.T.astype(np.float32, order="C"))

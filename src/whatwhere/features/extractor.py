@@ -127,7 +127,7 @@ class Extractor:
                     n: files.enter_context(cache.create(self.key(n, stimuli_digest))) for n in names
                 }
                 for name, writer in writers.items():
-                    writer.expect([len(stimuli), *self.shapes[name]])
+                    writer.description["shape"] = [len(stimuli), *self.shapes[name]]
                 for batch in self.batches(stimuli, names):
                     team_map(_write, [(writers[name], own) for name, own in batch.items()])
             try:
@@ -151,7 +151,7 @@ class Extractor:
                 cache.reserve(size, f"Storing {missing[0]} of {self.name}")
                 for name, values in found.items():
                     with cache.create(keys[name]) as writer:
-                        writer.expect(values.shape)
+                        writer.description["shape"] = values.shape
                         writer.write(values)
         rest = self.stored(stimuli, stimuli_digest, [n for n in self.layers if n not in found])
         found |= {name: stored.as_array(self.budget) for name, stored in rest}

@@ -81,7 +81,7 @@ class GivenFeatures:
         for name in self.layers if layers is None else layers:
             cache.reserve(self.n_bytes(name, len(stimuli)), f"Storing {name} of {self.name}")
             with cache.create(self.key(name, stimuli_digest)) as writer:
-                writer.expect([len(stimuli), *self.layers[name].shape[1:]])
+                writer.description["shape"] = [len(stimuli), *self.layers[name].shape[1:]]
                 for part in spans(
                     len(stimuli), self.budget.how_many(4 * self.n_bytes(name, 1), 256)
                 ):

@@ -9,7 +9,6 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 from torch import Tensor, nn
 
 from whatwhere.arrays import FloatArray, IntArray, aligned
@@ -80,7 +79,7 @@ def run(x: Tensor, convolutions: Sequence[tuple[Tensor, Tensor]]) -> Tensor:
     weights = (*matrices, np.empty((0, 0), np.float32))[:4]
     shifts = (biases[0], biases[1], sum(biases[3:], biases[2]))
     clips, n_inner = x.contiguous().flatten(3).numpy(), len(weights[0])
-    out, planes = torch.empty(len(x), len(weights[2]), *x.shape[2:]), _planes(n_inner, *x.shape[3:])
+    out, planes = x.new_empty(len(x), len(weights[2]), *x.shape[2:]), _planes(n_inner, *x.shape[3:])
     maps, terms = out.numpy(), in_turn(max(weights[0].shape[1], n_inner))
 
     def fill(part: slice) -> None:

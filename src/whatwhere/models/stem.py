@@ -59,7 +59,7 @@ class Stem(nn.Module):
         return pooled.unflatten(0, (len(clips), -1)).transpose(1, 2)
 
     def _pooled_then_normed(self, clips: Tensor) -> Tensor:
-        signs = torch.where(self.norm.weight < 0, -1.0, 1.0)
+        signs = torch.where(self.norm.weight < 0, -1, 1).float()
         highest, mean, variance = turned_pool.pool_and_moments(
             clips, self.conv.weight, signs, moments=self.norm.training
         )

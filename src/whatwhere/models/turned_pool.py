@@ -125,8 +125,8 @@ class _TurnedPool(torch.autograd.Function):
         n, width, keep = len(pixels), len(signs), any(context.needs_input_grad)
         down, across = ((side - _SIDE) // 2 + 1 for side in pixels.shape[1:3])
         small = ((down + 1) // 2, (across + 1) // 2)
-        maps, pooled = torch.empty(n * keep, down, across, width), torch.empty(n, *small, width)
-        panels = _panels(matrices)
+        maps = pixels.new_empty(n * keep, down, across, width)
+        pooled, panels = pixels.new_empty(n, *small, width), _panels(matrices)
 
         def fill(clips: slice) -> FloatArray:
             sums = np.zeros((2 * moments, width))

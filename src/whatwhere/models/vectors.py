@@ -39,7 +39,9 @@ _USUAL = _Vector(LANES)
 
 
 def _address(context: Any, builder: Any, signature: Any, args: Any, of: ir.Type) -> Any:
-    data = context.make_array(signature.args[0])(context, builder, args[0]).data
+    if (kind := signature.args[0]).dtype != types.float32 or kind.layout != "C":
+        raise TypeError(f"Vectors need a contiguous float32 array, not {kind}.")
+    data = context.make_array(kind)(context, builder, args[0]).data
     return builder.bitcast(builder.gep(data, [args[1]]), of.as_pointer())
 
 

@@ -28,7 +28,7 @@ from whatwhere.models.vectors import (
 )
 
 _A, _B = 0.625, 1.5
-"""These round several times less than the usual 1 and 2."""
+"""With these, rounding errors are about twice a direct convolution's."""
 _TILES_AT_ONCE, _MIN_SIDE = 96, 4
 
 
@@ -71,9 +71,9 @@ def _conv_forward(conv: nn.Conv2d, x: Tensor, weight: Tensor, bias: Tensor | Non
 def convolve(images: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     """With stride 1 and padding 1. Channels lie last in memory, in multiples of `LANES`."""
     (n, n_in, height, width), n_out = images.shape, len(weight)
-    out = torch.empty(n, height, width, n_out)
+    out = images.new_empty(n, height, width, n_out)
     panels = weight.detach().reshape(-1, LANES, 9 * n_in).transpose(1, 2).contiguous().numpy()
-    shift = (torch.zeros(n_out) if bias is None else bias.detach().contiguous()).numpy()
+    shift = (images.new_zeros(n_out) if bias is None else bias.detach().contiguous()).numpy()
     pixels, maps = images.permute(0, 2, 3, 1).numpy(), out.numpy()
 
     def fill(tiles: slice) -> None:

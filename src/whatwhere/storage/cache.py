@@ -5,16 +5,13 @@ It takes its name only when whole. One that fails its checksum counts as absent.
 """
 
 import contextlib
-import ctypes
 import json
-import math
 import os
 import shutil
-import sys
 import threading
 import time
 import weakref
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -59,15 +56,6 @@ class EntryWriter:
         self.description: dict[str, Any] = {}
         self.entry: Entry
         self._file, self._checksum = file, xxhash.xxh3_128()
-
-    def expect(self, shape: Sequence[int]) -> None:
-        """Describe the float32 array that will be written, and claim its disk in one piece."""
-        self.description["shape"] = list(shape)
-        # That saves a third of the writing. Python's own call would fill the file where the file
-        # system cannot do it, as over NFS; here a refusal costs nothing.
-        if sys.platform == "linux":
-            offset, length = ctypes.c_int64(0), ctypes.c_int64(4 * math.prod(shape))
-            ctypes.CDLL(None).fallocate(self._file.fileno(), 0, offset, length)
 
     def write(self, data: np.ndarray | bytes) -> None:
         raw = data if isinstance(data, bytes) else data.ravel().view(np.uint8).data
