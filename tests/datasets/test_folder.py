@@ -141,14 +141,14 @@ def test_a_folder_as_a_person_saves_it_scores_as_the_clean_one(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "save", [np.asarray, np.transpose, np.asfortranarray, lambda x: x.T.copy()]
+    "save",
+    [np.asarray, np.transpose, np.asfortranarray, lambda x: x.T.copy(), lambda x: x.astype(">f8")],
 )
 def test_a_large_array_is_read_in_pieces(tmp_path, monkeypatch, save):
     write_folder(tmp_path)
     values = np.load(tmp_path / "m1/responses.npy")
     np.save(tmp_path / "m1/responses.npy", save(values))
     monkeypatch.setattr(array_files, "_LARGE_BYTES", 100)
-    monkeypatch.setattr(array_files, "_MAPPED_BYTES", 1000)
     responses, units = ww.load_dataset(tmp_path).subjects["m1"].responses, np.array([29, 3, 4, 11])
     assert not isinstance(responses, np.ndarray)
     np.testing.assert_array_equal(responses[:, units], values[:, units])

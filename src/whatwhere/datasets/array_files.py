@@ -14,11 +14,10 @@ from whatwhere.datasets import tables
 from whatwhere.datasets.dataset import as_responses
 from whatwhere.datasets.number_tables import read_numbers
 from whatwhere.errors import InputError, first_line, some
-from whatwhere.parallel import spans
 from whatwhere.storage.hashing import digest, file_digest
 
 SUFFIXES = (".npy", ".npz", ".mat", ".h5", ".hdf5", *tables.SUFFIXES)
-_LARGE_BYTES, _MAPPED_BYTES = 1 << 27, 1 << 26
+_LARGE_BYTES = 1 << 27
 
 
 @dataclass(frozen=True)
@@ -38,20 +37,19 @@ class LargeNpy:
         return digest(file_digest(self.path), self.transposed)
 
     def __getitem__(self, index: tuple[slice, IntArray]) -> FloatArray:
-        units, parts = index[1], []
-        axis = int(self._mapped().flags.f_contiguous)
-        length, stride = (self.shape[0], len(units))[axis], self._mapped().strides[axis]
-        # A map keeps every page that it has touched, so each stretch of the file gets a new one.
-        for part in spans(length, _MAPPED_BYTES // stride):
-            own = (
-                self._mapped()[:, units[part]] if axis else self._mapped()[part].take(units, axis=1)
-            )
-            parts.append(as_responses(own, self.path))
-        return np.concatenate(parts, axis=axis)
-
-    def _mapped(self) -> FloatArray:
-        stored = np.load(self.path, mmap_mode="r")
-        return stored.T if self.transposed else stored
+        """Line by line: a map would keep every page that it touched, and is slower."""
+        units, stored = index[1], np.load(self.path, mmap_mode="r")
+        by_unit, trials = stored.flags.f_contiguous != self.transposed, np.arange(self.shape[0])
+        lines, wanted = (units, trials) if by_unit else (trials, units)
+        first, length = int(wanted.min()), self.shape[0 if by_unit else 1]
+        line, picks = np.empty(wanted.max() + 1 - first, stored.dtype), wanted - first
+        values = np.empty((len(lines), len(wanted)), stored.dtype)
+        with self.path.open("rb") as file:
+            for row, number in zip(values, lines.tolist(), strict=True):
+                file.seek(stored.offset + (number * length + first) * stored.itemsize)
+                file.readinto(line.data)
+                row[:] = line[picks]
+        return as_responses(values.T if by_unit else values, self.path)
 
 
 def read_responses(path: Path) -> FloatArray | LargeNpy:
