@@ -151,4 +151,5 @@ def test_a_large_array_is_read_in_pieces(tmp_path, monkeypatch, save):
     monkeypatch.setattr(array_files, "_LARGE_BYTES", 100)
     responses, units = ww.load_dataset(tmp_path).subjects["m1"].responses, np.array([29, 3, 4, 11])
     assert not isinstance(responses, np.ndarray)
-    np.testing.assert_array_equal(responses[:, units], values[:, units])
+    for some in (units, np.arange(3, 9), np.array([5, 4, 3])):
+        np.testing.assert_array_equal(responses[:, some], values[:, some])

@@ -44,11 +44,14 @@ class LargeNpy:
         first, length = int(wanted.min()), self.shape[0 if by_unit else 1]
         line, picks = np.empty(wanted.max() + 1 - first, stored.dtype), wanted - first
         values = np.empty((len(lines), len(wanted)), stored.dtype)
+        starts = stored.offset + (lines.astype(np.int64) * length + first) * stored.itemsize
+        in_a_run = np.array_equal(picks, np.arange(len(line)))
         with self.path.open("rb") as file:
-            for row, number in zip(values, lines.tolist(), strict=True):
-                file.seek(stored.offset + (number * length + first) * stored.itemsize)
-                file.readinto(line.data)
-                row[:] = line[picks]
+            for row, start in zip(values, starts.tolist(), strict=True):
+                file.seek(start)
+                file.readinto((row if in_a_run else line).data)
+                if not in_a_run:
+                    row[:] = line[picks]
         return as_responses(values.T if by_unit else values, self.path)
 
 
