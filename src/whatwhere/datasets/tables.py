@@ -128,7 +128,7 @@ class Layout:
         return _split(self.path, self.lines, self.delimiter, len(self.lines)).after(self.n_above)
 
     def plain_numbers(self) -> FloatArray | None:
-        """Several times quicker than `cells`, if every cell is a number as programs write them."""
+        """Twice as quick as `cells`, if every cell is a number as programs write them."""
         above = _split(self.path, self.lines, self.delimiter, self.n_above + 1).lines
         with contextlib.suppress(ValueError):
             body = self.lines[above[-2] if self.n_above else 0 :]
