@@ -56,7 +56,7 @@ def as_the_authors_show(model: Model | Features) -> Model | Features:
 
 
 def _uncentred(responses: FloatArray) -> FloatArray:
-    """Pearson's r between stimuli. pandas allows for gaps, but takes many times as long."""
+    """Pearson's r between stimuli. pandas allows for gaps, but is slower."""
     if np.isnan(responses).any() or not np.ptp(responses, axis=1).all():
         return pd.DataFrame(responses.T).corr().to_numpy()
     return np.corrcoef(responses)
