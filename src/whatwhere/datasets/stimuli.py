@@ -6,7 +6,7 @@ import itertools
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Protocol, TypeAlias, TypeVar
 
@@ -38,6 +38,7 @@ class Source(Protocol):
 @dataclass(frozen=True)
 class File:
     path: Path
+    white: float | None = None
 
     @property
     def is_video(self) -> bool:
@@ -49,7 +50,7 @@ class File:
         return iter([functools.partial(images.read_image, self.path)])
 
     def fingerprint(self) -> str:
-        return file_digest(self.path)
+        return digest(file_digest(self.path), self.white)
 
     def __str__(self) -> str:
         return str(self.path)
@@ -142,6 +143,21 @@ def _as_stimulus(item: Any, name: str) -> Stimulus:
             f"stimulus {name} is {pixels.dtype} of shape {pixels.shape}."
         )
     return Stimulus(name, InMemory(pixels if pixels.ndim == 4 else pixels[None]))
+
+
+def with_white(stimuli: Sequence[Stimulus], white: float | None) -> list[Stimulus]:
+    """Settle which stored value is white in a set's deep or float images; None finds it out."""
+    return [
+        replace(stimulus, source=replace(stimulus.source, white=white))
+        if white and isinstance(stimulus.source, File)
+        else stimulus
+        for stimulus in stimuli
+    ]
+
+
+def describe_stimuli(stimuli: Sequence[Stimulus]) -> list[str]:
+    """Sentences that say what was understood of the stimuli."""
+    return []
 
 
 def _source(stimulus: Stimulus) -> Source:
