@@ -113,9 +113,18 @@ def test_pooling_equals_joining_the_units():
         {"a": responses[..., :10], "b": responses[:, ::-1, 10:].reshape(80, -1)},
         trials={"b": np.tile(np.arange(20)[::-1], 4)},
     )
+    together = arrange.pooled(apart).subjects["pooled"]
+    by_stimulus = np.argsort(together.stimulus, kind="stable")
     np.testing.assert_array_equal(
-        arrange.pooled(apart).subjects["pooled"].responses, responses.reshape(80, 30)
+        together.responses[by_stimulus], responses.swapaxes(0, 1).reshape(80, 30)
     )
+
+
+def test_pooling_keeps_an_order_that_subjects_share():
+    shown = np.repeat([2, 0, 3, 1], 3)
+    responses = dict.fromkeys("ab", np.eye(12))
+    apart = ww.Dataset.from_arrays(images(4), responses, trials=shown)
+    np.testing.assert_array_equal(arrange.pooled(apart).subjects["pooled"].stimulus, shown)
 
 
 def test_a_folder_as_a_person_saves_it_scores_as_the_clean_one(tmp_path):

@@ -5,7 +5,7 @@ import pandas as pd
 
 from whatwhere.analysis.brain import Brain
 from whatwhere.datasets.dataset import Dataset
-from whatwhere.datasets.stimuli import Stimulus, read_frames
+from whatwhere.datasets.stimuli import Stimulus, describe_stimuli, read_frames
 from whatwhere.errors import InputError
 from whatwhere.progress import Progress
 from whatwhere.storage.memory import Budget
@@ -13,7 +13,8 @@ from whatwhere.storage.memory import Budget
 
 def describe(dataset: Dataset, seed: int, budget: Budget) -> tuple[pd.DataFrame, list[str]]:
     """A row for each subject and area, and notes."""
-    brain, rows = Brain(dataset, "tau-b", seed, budget), []
+    brain = Brain(dataset, "tau-b", seed, budget)
+    rows = []
     for site in brain.sites:
         row = {
             "subject": site.subject,
@@ -21,7 +22,8 @@ def describe(dataset: Dataset, seed: int, budget: Budget) -> tuple[pd.DataFrame,
             "stream": dataset.streams.get(site.area, ""),
             "stimuli": site.n_stimuli,
         }
-        if (recording := brain.recording(site)) and site.units is not None:
+        recording = brain.recording(site)
+        if recording and site.units is not None:
             repeats = np.unique(recording.stimulus[recording.stimulus >= 0], return_counts=True)[1]
             span = " to ".join(map(str, sorted({repeats.min(), repeats.max()})))
             row |= {
@@ -30,8 +32,9 @@ def describe(dataset: Dataset, seed: int, budget: Budget) -> tuple[pd.DataFrame,
                 "reliability": brain.across_repeats(site, site),
             }
         rows.append(row)
-    notes = [*dataset.notes, *brain.notes]
-    notes += ["The stimuli are blocks of a movie, and get the statistics for movies."] * brain.movie
+    notes = [*dataset.understood, *describe_stimuli(dataset.stimuli), *dataset.notes, *brain.notes]
+    if brain.movie:
+        notes.append("The stimuli are blocks of a movie, and get the statistics for movies.")
     notes += [
         f"{area} is given a stream, but no subject has it."
         for area in dataset.streams

@@ -53,6 +53,16 @@ Stimulus = Annotated[
 Signal = Annotated[str | None, Option(help="For Allen: events or dff.  [default: events]")]
 Depths = Annotated[str | None, Option(help="For Allen: micrometres, or any.  [default: 175-275]")]
 Cre = Annotated[str | None, Option(help="For Allen: a Cre line, or any.  [default: Cux2-CreERT2]")]
+Variable = Annotated[
+    list[str] | None,
+    Option(help="The array to read from files that hold several, such as data.responses."),
+]
+Orientation = Annotated[
+    str | None, Option(help="For square responses: trials-by-units or units-by-trials.")
+]
+White = Annotated[
+    float | None, Option(help="The stored value that is white, in images of more than 8 bits.")
+]
 Models = Annotated[list[str], Option("--model", "-m", help=f"Repeat for each model. {MODELS}")]
 Pool = Annotated[bool, Option("--pool", help="Take the units of all subjects together.")]
 
@@ -64,5 +74,6 @@ def listed(values: list[str] | None) -> list[str] | None:
     ] or None
 
 
-def given(**options: str | None) -> dict[str, Any]:
+def given(**options: object) -> dict[str, Any]:
+    """The options that were not left at their default, None."""
     return {name: value for name, value in options.items() if value is not None}

@@ -27,6 +27,9 @@ def compare(
     ] = "full",
     subjects: o.Subjects = None,
     areas: o.Areas = None,
+    variable: o.Variable = None,
+    orientation: o.Orientation = None,
+    white: o.White = None,
     space: o.Space = None,
     stimulus: o.Stimulus = None,
     signal: o.Signal = None,
@@ -46,6 +49,7 @@ def compare(
 ) -> None:
     """Score models against the areas of a data set."""
     options = o.given(space=space, stimulus=stimulus, signal=signal, depths=depths, cre=cre)
+    options |= o.given(variable=o.listed(variable), orientation=orientation, white=white)
     result = ww.compare(
         model,
         ww.load_dataset(dataset, subjects=o.listed(subjects), areas=o.listed(areas), **options),
@@ -74,6 +78,9 @@ def areas(
     dorsal: Annotated[str | None, Option(help="The dorsal anchor area.  [default: VISam]")] = None,
     subjects: o.Subjects = None,
     areas: o.Areas = None,
+    variable: o.Variable = None,
+    orientation: o.Orientation = None,
+    white: o.White = None,
     space: o.Space = None,
     stimulus: o.Stimulus = None,
     signal: o.Signal = None,
@@ -88,6 +95,7 @@ def areas(
 ) -> None:
     """Compare areas with each other, with V- and D-scores."""
     options = o.given(space=space, stimulus=stimulus, signal=signal, depths=depths, cre=cre)
+    options |= o.given(variable=o.listed(variable), orientation=orientation, white=white)
     result = ww.areas(
         ww.load_dataset(dataset, subjects=o.listed(subjects), areas=o.listed(areas), **options),
         metric=metric or "tau-b",
@@ -123,16 +131,19 @@ def similarity(
     model: o.Models,
     out: o.Out,
     subjects: o.Subjects = None,
+    variable: o.Variable = None,
+    orientation: o.Orientation = None,
+    white: o.White = None,
     layers: o.Layers = None,
     seed: o.Seed = 0,
     device: o.Device = None,
     memory: o.Memory = None,
 ) -> None:
     """Compare layers and pathways with each other."""
+    options = o.given(variable=o.listed(variable), orientation=orientation, white=white)
     result = ww.similarity(
         model,
-        dataset,
-        subjects=o.listed(subjects),
+        ww.load_dataset(dataset, subjects=o.listed(subjects), **options),
         layers=o.listed(layers),
         seed=seed,
         device=device,
@@ -142,9 +153,32 @@ def similarity(
     show(result, "summary", "model_a pathway_a model_b pathway_b score", out)
 
 
-def check(dataset: o.DatasetPath, seed: o.Seed = 0, memory: o.Memory = None) -> None:
+def check(
+    dataset: o.DatasetPath,
+    subjects: o.Subjects = None,
+    areas: o.Areas = None,
+    variable: o.Variable = None,
+    orientation: o.Orientation = None,
+    white: o.White = None,
+    space: o.Space = None,
+    stimulus: o.Stimulus = None,
+    signal: o.Signal = None,
+    depths: o.Depths = None,
+    cre: o.Cre = None,
+    seed: o.Seed = 0,
+    memory: o.Memory = None,
+) -> None:
     """Say what was understood of a data set, and what is wrong."""
-    checked = ww.check(dataset, seed=seed, memory=memory)
+    options = o.given(space=space, stimulus=stimulus, signal=signal, depths=depths, cre=cre)
+    options |= o.given(variable=o.listed(variable), orientation=orientation, white=white)
+    checked = ww.check(
+        dataset,
+        subjects=o.listed(subjects),
+        areas=o.listed(areas),
+        seed=seed,
+        memory=memory,
+        **options,
+    )
     print_table(checked.table, checked.notes)
     if checked.faults:
         raise InputError("\n".join(checked.faults))

@@ -79,34 +79,45 @@ def _frame_rate(stimulus: Stimulus) -> float:
 
 
 def pooled(dataset: Dataset) -> Dataset:
-    """One subject with the units of all. Each one's k-th repeat of a stimulus shares a trial."""
+    """One subject with the units of all. Each one's k-th repeat of a stimulus shares a trial.
+
+    Trials are ordered by their mean place in the subjects' sessions, so that an order of
+    presentation which the subjects share is kept.
+    """
     recordings = []
     for name, subject in dataset.subjects.items():
         if not isinstance(subject, Recording):
             raise InputError(f"Pooling needs responses, but {name} has ready matrices.")
         recordings.append(subject)
     n_stimuli = len(dataset.stimuli)
-    slots = [repeat_numbers(r.stimulus) * n_stimuli + r.stimulus for r in recordings]
-    trials = np.unique(
-        np.concatenate([s[r.stimulus >= 0] for s, r in zip(slots, recordings, strict=True)])
-    )
-    blocks, ceilings, areas, offset = [], [], {}, 0  # type: ignore[var-annotated]
+    slots = []
+    for recording in recordings:
+        slot = repeat_numbers(recording.stimulus) * n_stimuli + recording.stimulus
+        slots.append(slot[recording.stimulus >= 0])
+    trials, trial_numbers = np.unique(np.concatenate(slots), return_inverse=True)
+    places = np.concatenate([np.arange(len(slot)) / len(slot) for slot in slots])
+    mean_place = np.bincount(trial_numbers, places) / np.bincount(trial_numbers)
+    order = np.argsort(mean_place.round(9), kind="stable")
+    rows = np.argsort(order)
+
+    blocks = []
+    ceilings = []
+    areas: dict[str, list[int]] = {}
+    offset = 0
     for slot, recording in zip(slots, recordings, strict=True):
-        units, used = (
-            np.unique(np.concatenate(list(recording.areas.values()))),
-            recording.stimulus >= 0,
-        )
+        units = np.unique(np.concatenate(list(recording.areas.values())))
         values = recording.responses[:, units]
-        blocks.append(np.full((len(trials), len(units)), np.nan, values.dtype))
-        blocks[-1][np.searchsorted(trials, slot[used])] = values[used]
+        block = np.full((len(trials), len(units)), np.nan, values.dtype)
+        block[rows[np.searchsorted(trials, slot)]] = values[recording.stimulus >= 0]
+        blocks.append(block)
         known = recording.noise_ceiling
         ceilings.append(np.full(len(units), np.nan) if known is None else known[units])
-        for area, own in recording.areas.items():
-            areas.setdefault(area, []).extend(offset + np.searchsorted(units, own))
+        for area, members in recording.areas.items():
+            areas.setdefault(area, []).extend(offset + np.searchsorted(units, members))
         offset += len(units)
     ceiling = np.concatenate(ceilings)
     together = Recording(
-        trials % n_stimuli,
+        trials[order] % n_stimuli,
         np.hstack(blocks),
         {area: np.array(units) for area, units in areas.items()},
         None if np.isnan(ceiling).all() else ceiling,

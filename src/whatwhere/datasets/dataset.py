@@ -7,9 +7,11 @@ from typing import Any, Protocol, Self
 import numpy as np
 
 from whatwhere.arrays import FloatArray, IntArray
-from whatwhere.datasets.stimuli import InMemory, Stimulus, as_stimuli
+from whatwhere.datasets import from_memory
+from whatwhere.datasets.labelled_arrays import ORIENTATIONS
+from whatwhere.datasets.stimuli import Stimulus, with_white
 from whatwhere.datasets.traces import Traces
-from whatwhere.errors import InputError, require_known
+from whatwhere.errors import require_known
 from whatwhere.storage.hashing import digest
 
 
@@ -36,13 +38,13 @@ class Space:
 
 
 def responses_digest(responses: Responses) -> str:
-    """Of an array's content. Responses that are read from files have a `digest` of their own."""
+    """Of an array's content. Responses that are read from files have a `digest`."""
     return digest(responses) if isinstance(responses, np.ndarray) else responses.digest  # type: ignore[attr-defined]
 
 
 @dataclass(frozen=True)
 class Recording:
-    """One subject's trials."""
+    """One subject's trials: in the order of their onsets if those are known, else as given."""
 
     stimulus: IntArray
     """(n_trials,) indices into the data set's stimuli; -1 leaves a trial out."""
@@ -51,7 +53,7 @@ class Recording:
     areas: Mapping[str, IntArray]
     """The units of each area. Areas may overlap."""
     noise_ceiling: FloatArray | None = None
-    """(n_units,) the share of variance that can be explained, where the data set states it."""
+    """(n_units,) the share of variance that can be explained; NaN where the data set is silent."""
     traces: Traces | None = None
     """What `responses` was binned from."""
     snr: FloatArray | None = None
@@ -64,7 +66,7 @@ class Matrix:
     stimuli: IntArray
     """(n,) rising indices into the data set's stimuli."""
     similarity: FloatArray
-    """(n, n); larger is more alike."""
+    """(n, n); larger is more alike, and NaN marks a pair that is missing."""
 
 
 @dataclass(frozen=True)
@@ -89,6 +91,8 @@ class Dataset:
     """What `compare` uses unless told otherwise."""
     citations: Sequence[str] = ()
     notes: Sequence[str] = ()
+    understood: Sequence[str] = ()
+    """For `check`: which files and variables were read, and what was joined by what."""
 
     def __repr__(self) -> str:
         return (
@@ -105,8 +109,19 @@ class Dataset:
     def select(
         self, subjects: Sequence[str] | None = None, areas: Sequence[str] | None = None
     ) -> Self:
-        """Only these subjects and areas."""
-        subjects, areas = ([x] if isinstance(x, str) else x for x in (subjects, areas))
+        """Keep only some subjects and areas, and the stimuli that they saw.
+
+        Parameters
+        ----------
+        subjects, areas
+            Their names. By default all.
+
+        Returns
+        -------
+        Dataset
+        """
+        subjects = as_names(subjects)
+        areas = as_names(areas)
         for name in subjects or ():
             require_known("subject", name, self.subjects)
         chosen = replace(
@@ -116,11 +131,11 @@ class Dataset:
             require_known("area", name, chosen.areas)
         kept = {}
         for name, subject in chosen.subjects.items():
-            own: dict[str, Any] = {
+            wanted: dict[str, Any] = {
                 a: v for a, v in subject.areas.items() if not areas or a in areas
             }
-            if own:
-                kept[name] = replace(subject, areas=own)  # type: ignore[arg-type]
+            if wanted:
+                kept[name] = replace(subject, areas=wanted)  # type: ignore[arg-type]
         return replace(self, subjects=kept).without_unused_stimuli()
 
     def without_unused_stimuli(self) -> Self:
@@ -152,94 +167,100 @@ class Dataset:
         stimuli: Any,
         responses: Any,
         *,
-        areas: Any = "all",
+        areas: Any = None,
         trials: Any = None,
         streams: Mapping[str, str] | None = None,
         block_frames: int | None = None,
         depth: Any = None,
+        orientation: str | None = None,
+        white: float | None = None,
         name: str = "arrays",
         simulated: bool = False,
     ) -> Self:
-        """A data set from arrays in memory.
+        """Make a data set from arrays in memory.
 
-        For several subjects, `responses` is a dict by subject; `areas` and `trials` may be too.
+        Whatever has labels (a pandas index or columns, an xarray's dimensions and coordinates) is
+        joined by them. For several subjects, `responses` is a dict by subject; `areas` and
+        `trials` may be too.
 
         Parameters
         ----------
         stimuli
-            uint8 images (n, H, W, 3), clips (n, T, H, W, 3), or paths.
+            uint8 images (n, H, W, 3), clips (n, T, H, W, 3), paths, or a dict of those by id. A
+            file's id is its name; the ids of bare arrays are "0", "1" and so on.
         responses : (n_stimuli, n_units), (n_repeats, n_stimuli, n_units) or (n_trials, n_units)
-            NaN marks what was not recorded.
+            NaN or a mask marks what was not recorded. Keep trials in the order of presentation.
         areas
-            Each unit's area, or one name for all.
+            Each unit's area, or one name for all. By default the responses' labels `area`, or "all".
         trials : (n_trials,)
-            The stimulus of each row of `responses`, counted from 0.
+            The stimulus of each row of `responses`: its id, or its position counted from 0.
         streams
             For each area "ventral", "dorsal", or another name.
         block_frames
             Each clip is a movie, and its consecutive blocks of this many frames are the stimuli.
         depth : (n_stimuli, H, W)
             For models that need it; in any unit, and 0 where unknown.
+        orientation
+            "units-by-trials" if the responses' last two axes are the other way round.
+        white
+            The stored value that is white, in image files of more than 8 bits.
+        name
+            For reports.
+        simulated
+            Whether reports must say that the responses are simulated.
+
+        Returns
+        -------
+        Dataset
+
+        Examples
+        --------
+        >>> images = {"cat": np.zeros((8, 8, 3), np.uint8), "dog": np.ones((8, 8, 3), np.uint8)}
+        >>> Dataset.from_arrays(images, np.eye(3), trials=["dog", "cat", "dog"], areas="V1")
+        Dataset('arrays', 2 stimuli, subjects=['subject'], areas=['V1'])
         """
-        items = as_stimuli(stimuli)
+        if orientation is not None:
+            require_known("orientation", orientation, ORIENTATIONS)
+        listed = with_white(from_memory.named_stimuli(stimuli), white)
         if depth is not None:
-            if len(depth) != len(items) or np.ndim(depth[0]) != 2:
-                raise InputError(
-                    f"The depth must be one (H, W) map for each of {len(items):,} stimuli."
-                )
-            maps = (np.nan_to_num(np.asarray(own, np.float32), posinf=0)[None] for own in depth)
-            items = [
-                replace(item, depth=InMemory(own)) for item, own in zip(items, maps, strict=True)
-            ]
+            listed = from_memory.with_depth(listed, depth)
         if block_frames:
-            items = [
-                replace(movie, start=start, stop=start + block_frames)
-                for movie in items
-                if movie.source
-                for start in range(
-                    0, sum(1 for _ in movie.source.frames()) - block_frames + 1, block_frames
-                )
-            ]
+            listed = from_memory.cut_into_blocks(listed, block_frames)
+        joiner = from_memory.Joiner(listed)
+
+        by_subject = responses if isinstance(responses, Mapping) else {"subject": responses}
         subjects = {}
-        for subject, values in (
-            responses if isinstance(responses, Mapping) else {"subject": responses}
-        ).items():
-            own_areas, own_trials = (
-                x.get(subject) if isinstance(x, Mapping) else x for x in (areas, trials)
+        understood = []
+        for subject, subject_areas, subject_trials in zip(
+            by_subject,
+            from_memory.by_subject(areas, list(by_subject), "areas", required=True),
+            from_memory.by_subject(trials, list(by_subject), "trials", required=False),
+            strict=True,
+        ):
+            joined = joiner.trials(
+                subject, by_subject[subject], subject_areas, subject_trials, orientation
             )
-            subjects[str(subject)] = _recording(subject, values, own_areas, own_trials, len(items))
-        streams = {area: stream.lower() for area, stream in (streams or {}).items()}
-        return cls(name, items, subjects, streams, simulated=simulated).without_unused_stimuli()
+            units = units_by_area(joined.areas)
+            subjects[str(subject)] = Recording(joined.stimulus, joined.responses, units)
+            understood.append(joined.account)
+        given_streams = {} if streams is None else streams
+        dataset = cls(
+            name,
+            joiner.stimuli,
+            subjects,
+            {area: stream.lower() for area, stream in given_streams.items()},
+            simulated=simulated,
+            understood=understood,
+        )
+        return dataset.without_unused_stimuli()
+
+
+def as_names(names: str | Sequence[str] | None) -> Sequence[str] | None:
+    """One name stands for a list of one."""
+    return [names] if isinstance(names, str) else names
 
 
 def units_by_area(areas: Sequence[str]) -> dict[str, IntArray]:
     """A unit whose area is empty belongs to none."""
     labels = np.asarray(areas, str)
     return {str(area): np.flatnonzero(labels == area) for area in dict.fromkeys(labels) if area}
-
-
-def as_responses(values: Any, origin: object) -> FloatArray:
-    array = np.asarray(values)
-    array = array.astype(np.result_type(array.dtype, np.float32), copy=False)
-    if np.isinf(array).any():
-        raise InputError(f"{origin} holds infinite values; mark what was not recorded as NaN.")
-    return array
-
-
-def _recording(subject: str, values: Any, areas: Any, trials: Any, n_stimuli: int) -> Recording:
-    responses = as_responses(values, f"The responses of {subject}")
-    if trials is None and responses.ndim in (2, 3) and responses.shape[-2] == n_stimuli:
-        responses = responses.reshape(-1, responses.shape[-1])
-        trials = np.arange(len(responses)) % n_stimuli
-    if trials is None or responses.ndim != 2 or np.shape(trials) != responses.shape[:1]:
-        raise InputError(
-            f"The responses of {subject} have shape {responses.shape}, but must be ({n_stimuli}, "
-            f"n_units), (n_repeats, {n_stimuli}, n_units), or one row for each of `trials`."
-        )
-    trials = np.asarray(trials)
-    if trials.dtype.kind not in "iu" or trials.min() < 0 or trials.max() >= n_stimuli:
-        raise InputError(f"The trials of {subject} must be integers from 0 to {n_stimuli - 1}.")
-    labels = [areas] * responses.shape[1] if isinstance(areas, str) else areas
-    if np.shape(labels) != responses.shape[1:]:
-        raise InputError(f"{subject} has {responses.shape[1]:,} units, and each needs one area.")
-    return Recording(trials.astype(np.int64), responses, units_by_area(labels))

@@ -1,6 +1,5 @@
-"""A user's own data set folder; docs/data.md describes the layout."""
+"""A user's data set folder; docs/data.md describes the layout."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -8,60 +7,74 @@ from pathlib import Path
 import numpy as np
 
 from whatwhere.arrays import FloatArray, IntArray
-from whatwhere.datasets import array_files, images, tables
+from whatwhere.datasets import folder_layout, images, labels, tables, trial_times
 from whatwhere.datasets.dataset import (
     Dataset,
     Matrices,
     Matrix,
     Recording,
-    Responses,
+    as_names,
     units_by_area,
 )
-from whatwhere.datasets.ids import StimulusFiles
-from whatwhere.datasets.number_tables import read_numbers, read_square
-from whatwhere.datasets.stimuli import DepthFile, File, Stimulus, is_hidden, natural_key
+from whatwhere.datasets.folder_layout import MatrixPath, find
+from whatwhere.datasets.ids import StimulusFiles, StimulusIndex
+from whatwhere.datasets.labelled_arrays import ORIENTATIONS, with_numbering
+from whatwhere.datasets.labels import NUMBERING, Join, Labels
+from whatwhere.datasets.matrix_files import read_matrix
+from whatwhere.datasets.response_files import Axis, in_order, read_responses
+from whatwhere.datasets.stimuli import DepthFile, File, Stimulus
 from whatwhere.datasets.tables import Table, read_table
-from whatwhere.datasets.traces import Traces, until_next_onset
-from whatwhere.errors import InputError, some
+from whatwhere.errors import InputError, require_known, some
 
 SIMULATED_MARK = "SIMULATED.txt"
-_MATRIX_NAME = re.compile(r"(.+)\.(rdm|rsm)\.(?:csv|tsv|txt)", re.IGNORECASE)
+OPTIONS = ("variable", "orientation")
 
 
-def read_folder(root: Path) -> Dataset:
-    reader = _Reader(_find(root, "stimuli", [""]))
-    streams, hierarchy = reader.area_table(_find(root, "areas"))
-    subjects = {}
-    for folder in _children(root):
-        if folder.is_dir() and (subject := reader.subject(folder)):
-            subjects[folder.name] = subject
-    if not subjects:
+def read_folder(
+    root: Path,
+    subjects: Sequence[str] | None = None,
+    *,
+    variable: str | Sequence[str] | None = None,
+    orientation: str | None = None,
+) -> Dataset:
+    """Read the chosen subjects, or all. `load_dataset` describes the options."""
+    if orientation is not None:
+        require_known("orientation", orientation, ORIENTATIONS)
+    folders, notes = folder_layout.subject_folders(root)
+    if not folders:
         raise InputError(
             f"{root} has no subject: each needs a folder with responses.npy, trials.csv and "
             "units.csv, or with files such as V1.rdm.csv."
         )
+    for name in subjects or ():
+        require_known("subject", name, [folder.name for folder in folders])
+    reader = _Reader(root, as_names(variable) or (), orientation)
+    streams, hierarchy = reader.area_table(find(root, "areas"))
+    chosen = [folder for folder in folders if not subjects or folder.name in subjects]
+    recorded = {folder.name: reader.subject(folder) for folder in chosen}
+
     # A fixed order makes every split independent of the order of rows in any file.
     stimuli = sorted(reader.stimuli, key=Stimulus.sort_key)
     place = np.argsort([reader.stimuli[stimulus] for stimulus in stimuli])
-    if depth := _find(root, "depth", [""]):
-        maps = StimulusFiles(depth, (*images.SUFFIXES, ".npy")).match(
-            [s.name for s in stimuli], root
-        )
-        files = {
-            name: DepthFile(own.source.path)
-            for name, own in maps.items()
-            if isinstance(own.source, File)
-        }
-        stimuli = [replace(stimulus, depth=files[stimulus.name]) for stimulus in stimuli]
     return Dataset(
         root.resolve().name,
-        stimuli,
-        {name: _renumbered(subject, place) for name, subject in subjects.items()},
+        _with_depth(stimuli, find(root, "depth", [""])),
+        {name: _renumbered(subject, place) for name, subject in recorded.items()},
         streams,
         hierarchy,
         simulated=(root / SIMULATED_MARK).exists(),
-        notes=reader.notes,
+        notes=[*notes, *reader.notes],
+        understood=[*reader.understood, *reader.unused_files()],
     )
+
+
+def _with_depth(stimuli: list[Stimulus], folder: Path | None) -> list[Stimulus]:
+    if folder is None:
+        return stimuli
+    names = [stimulus.name for stimulus in stimuli]
+    maps = StimulusFiles(folder, (*images.SUFFIXES, ".npy")).match(names, folder.parent)
+    paths = [found.source.path for found in maps if isinstance(found.source, File)]
+    return [replace(s, depth=DepthFile(path)) for s, path in zip(stimuli, paths, strict=True)]
 
 
 def _renumbered(subject: Recording | Matrices, place: IntArray) -> Recording | Matrices:
@@ -74,35 +87,24 @@ def _renumbered(subject: Recording | Matrices, place: IntArray) -> Recording | M
     return Matrices(areas)
 
 
-def _children(folder: Path) -> list[Path]:
-    visible = (path for path in folder.iterdir() if not is_hidden(path.name))
-    return sorted(visible, key=lambda path: natural_key(path.name))
-
-
-def _find(folder: Path, stem: str, suffixes: Sequence[str] = tables.SUFFIXES) -> Path | None:
-    names = {stem + suffix for suffix in suffixes}
-    found = [path for path in _children(folder) if path.name.lower() in names]
-    if len(found) > 1:
-        raise InputError(f"{folder} has {some(path.name for path in found)}; keep one of them.")
-    return found[0] if found else None
-
-
-def _require(folder: Path, stem: str, suffixes: Sequence[str] = tables.SUFFIXES) -> Path:
-    if not (path := _find(folder, stem, suffixes)):
-        raise InputError(
-            f"{folder / (stem + suffixes[0])} is missing; a subject needs responses, "
-            "trials and units."
-        )
-    return path
+def _required_table(folder: Path, stem: str, key: str) -> Table:
+    path = find(folder, stem)
+    if path is None:
+        raise folder_layout.missing_file(folder, f"{stem}.csv")
+    return read_table(path, key)
 
 
 class _Reader:
     """Reads subjects, numbering their stimuli and settling the spelling of areas as they come."""
 
-    def __init__(self, stimuli_folder: Path | None) -> None:
+    def __init__(self, root: Path, variable: Sequence[str], orientation: str | None) -> None:
         self.stimuli: dict[Stimulus, int] = {}
         self.notes: list[str] = []
-        self._files = StimulusFiles(stimuli_folder)
+        self.understood: list[str] = []
+        self._root = root
+        self._variable = variable
+        self._orientation = orientation
+        self._files = StimulusFiles(find(root, "stimuli", [""]))
         self._spellings: dict[str, str] = {}
 
     def _area(self, name: str) -> str:
@@ -111,180 +113,179 @@ class _Reader:
     def _number(self, stimuli: Sequence[Stimulus]) -> IntArray:
         return np.array([self.stimuli.setdefault(s, len(self.stimuli)) for s in stimuli], np.int64)
 
+    def unused_files(self) -> list[str]:
+        used = {stimulus.name for stimulus in self.stimuli}
+        unused = [file.name for file in self._files.index.stimuli if file.name not in used]
+        return [f"No subject saw these files of stimuli/: {some(unused)}."] if unused else []
+
     def area_table(self, path: Path | None) -> tuple[dict[str, str], dict[str, float]]:
+        """Each area's stream, and its level in the hierarchy."""
         if not path:
             return {}, {}
         table = read_table(path, "area")
         areas = [self._area(name) for name in table.text("area")]
-        table.require(
-            "the area", [areas.index(a) == i for i, a in enumerate(areas)], "is listed twice"
-        )
-        streams = (
-            table.text("stream", optional=True)
-            if "stream" in table or "hierarchy" not in table
-            else []
-        )
-        levels = table.numbers("hierarchy", optional=True) if "hierarchy" in table else np.empty(0)
-        return (
-            {
-                a: s.lower()
-                for a, s in zip(areas, streams, strict=False)
-                if not tables.is_missing(s)
-            },
-            {
-                a: float(level)
-                for a, level in zip(areas, levels, strict=False)
-                if not np.isnan(level)
-            },
-        )
+        is_first = [areas.index(area) == row for row, area in enumerate(areas)]
+        table.require("the area", is_first, "is listed twice")
+        streams = {}
+        if "stream" in table or "hierarchy" not in table:
+            named = zip(areas, table.text("stream", optional=True), strict=True)
+            streams = {area: name.lower() for area, name in named if not tables.is_missing(name)}
+        hierarchy = {}
+        if "hierarchy" in table:
+            levels = zip(areas, table.numbers("hierarchy", optional=True), strict=True)
+            hierarchy = {area: float(level) for area, level in levels if not np.isnan(level)}
+        return streams, hierarchy
 
-    def subject(self, folder: Path) -> Recording | Matrices | None:
-        matrices = [
-            (path, m) for path in _children(folder) if (m := _MATRIX_NAME.fullmatch(path.name))
-        ]
-        responses = _find(folder, "responses", array_files.SUFFIXES)
-        if matrices and responses:
-            raise InputError(
-                f"{folder} has both {responses.name} and ready matrices; keep one kind."
-            )
-        if not matrices:
-            return self._recording(folder) if responses or _find(folder, "trials") else None
+    def subject(self, folder: Path) -> Recording | Matrices:
+        files = folder_layout.subject_files(folder)
+        self.notes += files.notes
+        if files.responses:
+            return self._recording(files.responses)
         areas: dict[str, Matrix] = {}
-        for path, name in matrices:
-            if self._area(name[1]) in areas:
-                raise InputError(f"{folder} has two matrices for {name[1]}; keep one of them.")
-            areas[self._area(name[1])] = self._matrix(path, name[2].lower())
+        for file in files.matrices:
+            if self._area(file.area) in areas:
+                raise InputError(f"{folder} has two matrices for {file.area}; keep one of them.")
+            areas[self._area(file.area)] = self._matrix(file)
         return Matrices(areas)
 
-    def _matrix(self, path: Path, kind: str) -> Matrix:
-        ids, values = read_square(path)
-        matched = self._files.match(ids, path)
-        index = self._number([matched[name] for name in ids])
-        if len(set(index)) < len(index):
+    def _matrix(self, file: MatrixPath) -> Matrix:
+        path = file.path
+        matrix = read_matrix(path, self._variable)
+        if matrix.ids is not None:
+            stimuli = self._files.match(matrix.ids, path)
+            order = "by the ids in the file"
+        else:
+            table = self._order_table(path, matrix.form, len(matrix.values))
+            stimuli = self._listed_stimuli(table)
+            order = f"in the order of {table.path.relative_to(self._root).as_posix()}"
+        if len(set(stimuli)) < len(stimuli):
             raise InputError(f"{path} has two ids for the same stimulus.")
-        similarity = values if kind == "rsm" else -values
-        # A stimulus is most like itself. If this one is least like itself, every score would flip.
-        own, others = np.diag(similarity), similarity[np.triu_indices(len(ids), 1)]
-        if (own.any() or kind == "rsm") and np.all(own.max() < others[~np.isnan(others)]):
-            other = "rdm" if kind == "rsm" else "rsm"
-            raise InputError(
-                f"{path} has each stimulus least like itself; if it is an {other.upper()}, name it "
-                f".{other}.csv, and if not, leave its diagonal empty."
-            )
-        return Matrix(index, similarity)
-
-    def _recording(self, folder: Path) -> Recording:
-        path = _require(folder, "responses", array_files.SUFFIXES)
-        trials = read_table(_require(folder, "trials"), "stimulus")
-        units = read_table(_require(folder, "units"), "area")
-        times_path = _find(folder, "times")
-        times = _read_times(times_path) if times_path else None
-        rows = (
-            (trials.cells.path, len(trials), "trial")
-            if times is None
-            else (times_path, len(times), "sample")
+        similarity = matrix.values if file.kind == "rsm" else -matrix.values
+        _require_right_kind(similarity, file)
+        self.understood.append(
+            f"{path.parent.name}: {path.name} is {matrix.form} of "
+            f"{'similarities' if file.kind == 'rsm' else 'dissimilarities'} between "
+            f"{len(stimuli):,} stimuli, joined {order}."
         )
-        values = _oriented(array_files.read_responses(path), path, rows, units)
+        return Matrix(self._number(stimuli), similarity)
+
+    def _order_table(self, matrix: Path, form: str, n_stimuli: int) -> Table:
+        path = find(matrix.parent, "stimuli") or find(self._root, "stimuli")
+        if path is None:
+            raise InputError(
+                f"{matrix} is {form} of {n_stimuli:,} stimuli without ids, so their order is "
+                "unknown. List them in the matrix's order in a column 'stimulus' of stimuli.csv, "
+                "in the subject's folder or the data set's."
+            )
+        table = read_table(path, "stimulus")
+        if len(table) != n_stimuli:
+            raise InputError(
+                f"{path} has {len(table):,} rows but {matrix} is {form} of {n_stimuli:,} stimuli. "
+                "Each needs one row, in the matrix's order."
+            )
+        return table
+
+    def _recording(self, path: Path) -> Recording:
+        folder = path.parent
+        trials = _required_table(folder, "trials", "stimulus")
+        units = _required_table(folder, "units", "area")
+        shown = self._listed_stimuli(trials)
+        stimulus = self._number(shown)
+        times_path = find(folder, "times")
+        if times_path:
+            times = trial_times.read_times(times_path)
+            rows = Axis(times_path, "sample", len(times), {}, lambda found: None)
+        else:
+            rows = _trial_axis(path, trials, shown)
+        fitted = read_responses(
+            path, rows, _unit_axis(path, units), self._variable, self._orientation
+        )
+
         traces = None
-        if times is not None:
+        if times_path:
+            values = fitted.values
             whole = values if isinstance(values, np.ndarray) else values[:, np.arange(len(units))]
-            traces = self._traces(whole, times, trials)
+            traces, notes = trial_times.read_traces(whole, times, trials)
+            self.notes += notes
+            order: IntArray | None = np.argsort(trials.numbers("onset"))
+            presented = "Trials are averaged from their onsets, and are in that order."
+        else:
+            some_units = fitted.values[:, np.arange(min(len(units), 256))]
+            self.notes += trial_times.check_copies(trials, stimulus, some_units)
+            order = trial_times.presentation_order(trials)
+            by = f"the rows of {trials.path.name}" if order is None else "their onsets"
+            presented = f"Trials were shown in the order of {by}."
+            order = np.arange(len(trials)) if order is None else order
+        self.understood.append(f"{folder.name}: {fitted.account} {presented}")
         names = units.text("area", optional=True)
         return Recording(
-            self._number(self._trial_stimuli(trials)),
-            traces.bin() if traces else values,
+            stimulus[order],
+            traces.bin() if traces else in_order(fitted.values, order),
             units_by_area(["" if tables.is_missing(name) else self._area(name) for name in names]),
             _noise_ceiling(units),
             traces,
         )
 
-    def _trial_stimuli(self, trials: Table) -> list[Stimulus]:
-        ids = trials.text("stimulus")
-        matched = self._files.match(ids, trials.cells.path)
-        if "start_frame" not in trials and "stop_frame" not in trials:
-            return [matched[name] for name in ids]
-        starts, stops = trials.integers("start_frame"), trials.integers("stop_frame")
-        trials.require(
-            "start_frame",
-            (starts >= 0) & (starts < stops),
-            "must be 0 or more, and below stop_frame",
-        )
+    def _listed_stimuli(self, table: Table) -> list[Stimulus]:
+        """The stimulus of each row: a file, or a range of its frames."""
+        stimuli = self._files.match(table.text("stimulus"), table.path)
+        if "start_frame" not in table and "stop_frame" not in table:
+            return stimuli
+        starts = table.integers("start_frame")
+        stops = table.integers("stop_frame")
+        is_range = (starts >= 0) & (starts < stops)
+        table.require("start_frame", is_range, "must be 0 or more, and below stop_frame")
         return [
-            replace(matched[name], start=int(start), stop=int(stop))
-            for name, start, stop in zip(ids, starts, stops, strict=True)
+            replace(stimulus, start=int(start), stop=int(stop))
+            for stimulus, start, stop in zip(stimuli, starts, stops, strict=True)
         ]
 
-    def _traces(self, values: FloatArray, times: FloatArray, trials: Table) -> Traces:
-        onsets = trials.numbers("onset")
-        durations = trials.numbers("duration") if "duration" in trials else until_next_onset(onsets)
-        trials.require("duration", durations > 0, "must be above 0")
-        trials.require(
-            "the trial",
-            (onsets + durations > times[0]) & (onsets <= times[-1]),
-            f"lies outside the recording ({times[0]:g} to {times[-1]:g} s); both must "
-            "be in seconds",
+
+def _columns(table: Table) -> Labels:
+    """With row numbers, so that responses that are numbered out of order are noticed."""
+    columns = table.columns()
+    return columns if NUMBERING in columns else with_numbering({}, len(table)) | columns
+
+
+def _trial_axis(responses: Path, trials: Table, shown: list[Stimulus]) -> Axis:
+    columns = _columns(trials)
+
+    def join(found: Labels) -> Join | None:
+        positions: dict[Stimulus, int] = {}
+        numbers = np.array([positions.setdefault(s, len(positions)) for s in shown])
+        index = StimulusIndex(list(positions))
+        return labels.join_trials(found, columns, numbers, index, (responses, trials.path))
+
+    return Axis(trials.path, "trial", len(trials), columns, join)
+
+
+def _unit_axis(responses: Path, units: Table) -> Axis:
+    columns = _columns(units)
+
+    def join(found: Labels) -> Join | None:
+        return labels.join(found, columns, labels.UNIT_NAMES, (responses, units.path))
+
+    return Axis(units.path, "unit", len(units), columns, join)
+
+
+def _require_right_kind(similarity: FloatArray, file: MatrixPath) -> None:
+    """A stimulus is most like itself. If each is least like itself, every score would flip."""
+    diagonal = np.diag(similarity)
+    pairs = similarity[np.triu_indices(len(similarity), 1)]
+    pairs = pairs[~np.isnan(pairs)]
+    if not len(pairs):
+        raise InputError(f"{file.path} holds no pair of stimuli.")
+    # Distances that are all negative, such as -r, may have their diagonal left at 0.
+    if (diagonal.any() or file.kind == "rsm") and diagonal.max() < pairs.min():
+        other = "rdm" if file.kind == "rsm" else "rsm"
+        raise InputError(
+            f"{file.path} has each stimulus least like itself; if it is an {other.upper()}, name "
+            f"it .{other}{file.path.suffix}, and if not, leave its diagonal empty."
         )
-        traces = Traces(values, times, onsets, durations)
-        empty = np.isnan(replace(traces, values=times[:, None]).bin()).sum()
-        if empty > len(trials) / 2:
-            raise InputError(
-                f"Most trials of {trials.cells.path} hold no sample; onsets and times must both "
-                "be in seconds."
-            )
-        if empty:
-            self.notes.append(
-                f"{trials.cells.path.parent.name}: {empty:,} trials hold no sample and "
-                "are left out."
-            )
-        return traces
-
-
-def _read_times(path: Path) -> FloatArray:
-    try:
-        times = read_table(path, "time").numbers("time")
-    except tables.NoHeaderError:
-        columns = read_numbers(path)
-        if min(columns.shape) > 1:
-            raise InputError(f"{path} must have one column, or a column named 'time'.") from None
-        times = columns.ravel()
-    if len(times) < 2 or not (np.diff(times) > 0).all():
-        raise InputError(f"The times in {path} must rise from row to row.")
-    return times
-
-
-def _oriented(
-    values: FloatArray | array_files.LargeNpy,
-    path: Path,
-    rows: tuple[Path | None, int, str],
-    units: Table,
-) -> Responses:
-    """(rows, units), also when saved the other way round. A square array is taken as it is."""
-    table, n_rows, noun = rows
-    # A separator at the end of every line makes one more, empty column.
-    if (
-        isinstance(values, np.ndarray)
-        and sorted((len(values), values.shape[1] - 1)) == sorted((n_rows, len(units)))
-        and np.isnan(values[:, -1]).all()
-    ):
-        values = values[:, :-1]
-    if values.shape == (n_rows, len(units)):
-        return values
-    if values.shape == (len(units), n_rows):
-        return np.ascontiguousarray(values.T) if isinstance(values, np.ndarray) else values.T
-    shape = (
-        values.shape[::-1]
-        if values.shape[0] == len(units) or values.shape[1] == n_rows
-        else values.shape
-    )
-    if shape[0] == n_rows:
-        table, n_rows, noun, shape = units.cells.path, len(units), "unit", shape[::-1]
-    raise InputError(
-        f"{table} has {n_rows:,} rows but {path.name} has {shape[0]:,} {noun}s. Each {noun} "
-        "needs one row."
-    )
 
 
 def _noise_ceiling(units: Table) -> FloatArray | None:
+    """NaN for a unit whose cell is empty."""
     if "noise_ceiling" not in units:
         return None
     ceiling = units.numbers("noise_ceiling", optional=True)

@@ -1,15 +1,15 @@
 """Opening a data set, whatever its layout."""
 
 import os
-from collections.abc import Sequence
-from dataclasses import fields
+from collections.abc import Collection, Sequence
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
-from whatwhere.datasets import algonauts, allen, nsd
-from whatwhere.datasets.dataset import Dataset
-from whatwhere.datasets.folder import read_folder
-from whatwhere.errors import InputError
+from whatwhere.datasets import algonauts, allen, folder, nsd
+from whatwhere.datasets.dataset import Dataset, as_names
+from whatwhere.datasets.stimuli import with_white
+from whatwhere.errors import InputError, some
 
 
 def load_dataset(
@@ -17,37 +17,61 @@ def load_dataset(
     *,
     subjects: Sequence[str] | None = None,
     areas: Sequence[str] | None = None,
+    white: float | None = None,
     **options: Any,
 ) -> Dataset:
-    """Read your own folder, Allen, NSD or Algonauts 2023, told apart by their layout.
+    """Read your folder, Allen, NSD or Algonauts 2023, told apart by their layout.
 
     Stimuli are matched by id here, and decoded when a model needs them.
 
     Parameters
     ----------
-    options
-        For NSD, `space`: "func1pt8mm" or "fsaverage". For Allen, `stimulus` ("natural_movie_one",
-        "natural_scenes" ...), `signal` ("events" or "dff"), `depths` ("175-275" or "any") and `cre`.
+    path
+        The folder, or a data set that is already loaded.
+    subjects, areas
+        Only these. By default all.
+    white
+        The stored value that is white, in images of more than 8 bits.
+    **options
+        For your folder, `variable`: the array to read from files that hold several, such as
+        "data.responses", or a list of such names; and `orientation`: "trials-by-units" or
+        "units-by-trials", for responses that are square. For NSD, `space`: "func1pt8mm" or
+        "fsaverage". For Allen, `stimulus` ("natural_movie_one", "natural_scenes" ...), `signal`
+        ("events" or "dff"), `depths` ("175-275" or "any") and `cre`.
+
+    Returns
+    -------
+    Dataset
     """
-    subjects, areas = ([names] if isinstance(names, str) else names for names in (subjects, areas))
-    root = None if isinstance(path, Dataset) else Path(path).expanduser()
-    if root and not root.is_dir():
-        raise InputError(f"The data set {root} is not a folder.")
-    is_nsd, is_allen = (bool(root and test(root)) for test in (nsd.is_nsd, allen.is_allen))
-    known = (
-        ["space"] if is_nsd else [field.name for field in fields(allen.Choice)] if is_allen else []
-    )
-    if unknown := [name for name in options if name not in known]:
-        raise InputError(f"This kind of data set has no choice of {unknown[0]}.")
-    if root is None:
-        dataset = path
-    elif is_nsd:
-        dataset = nsd.read_nsd(root, subjects, options.get("space"))
-    elif is_allen:
-        dataset = allen.read_allen(root, subjects, areas, allen.Choice(**options))
-    elif algonauts.is_algonauts(root):
-        dataset = algonauts.read_algonauts(root, subjects)
+    subjects = as_names(subjects)
+    areas = as_names(areas)
+    if isinstance(path, Dataset):
+        _require_options(options, ())
+        dataset = path.select(subjects, areas)
     else:
-        dataset = read_folder(root)
-    assert isinstance(dataset, Dataset)
-    return dataset.select(subjects, areas)
+        dataset = _read(Path(path).expanduser(), subjects, areas, options).select(subjects, areas)
+    return replace(dataset, stimuli=with_white(dataset.stimuli, white))
+
+
+def _read(
+    root: Path, subjects: Sequence[str] | None, areas: Sequence[str] | None, options: dict[str, Any]
+) -> Dataset:
+    if not root.is_dir():
+        raise InputError(f"The data set {root} is not a folder.")
+    if nsd.is_nsd(root):
+        _require_options(options, ["space"])
+        return nsd.read_nsd(root, subjects, options.get("space"))
+    if allen.is_allen(root):
+        _require_options(options, [field.name for field in fields(allen.Choice)])
+        return allen.read_allen(root, subjects, areas, allen.Choice(**options))
+    if algonauts.is_algonauts(root):
+        _require_options(options, ())
+        return algonauts.read_algonauts(root, subjects)
+    _require_options(options, folder.OPTIONS)
+    return folder.read_folder(root, subjects, **options)
+
+
+def _require_options(options: dict[str, Any], known: Collection[str]) -> None:
+    unknown = [name for name in options if name not in known]
+    if unknown:
+        raise InputError(f"This kind of data set has no choice of {some(unknown)}.")

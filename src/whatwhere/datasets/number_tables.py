@@ -1,101 +1,204 @@
-"""Tables that hold numbers alone: responses, times, and square matrices with ids on two sides."""
+"""Tables of numbers, whose first row and first column may be labels."""
 
+import itertools
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from whatwhere.arrays import FloatArray
-from whatwhere.datasets.tables import Cells, find_layout, is_value, read_cells
-from whatwhere.errors import InputError, some
+from whatwhere.arrays import BoolArray, FloatArray
+from whatwhere.datasets import labels
+from whatwhere.datasets.labelled_arrays import LabelledArray
+from whatwhere.datasets.labels import NUMBERING, UNNAMED, Labels, counts_up, label_name
+from whatwhere.datasets.tables import Cells, Layout, find_layout, is_missing, is_value
+from whatwhere.errors import InputError
+
+_LABEL_NAMES = (
+    labels.STIMULUS_NAMES | labels.TRIAL_NAMES | labels.UNIT_NAMES | labels.ID_NAMES | {"time"}
+)
+# Spike counts can read 0, 1, 2, 3 by chance; a longer run does not happen.
+_LONGEST_CHANCE_RUN = 8
+
+type IsListed = Callable[[list[str]], bool]
+"""Whether another table has these ids in one of its columns."""
 
 
-def _filled_width(row: list[str]) -> int:
-    return max(column for column, text in enumerate(row) if text) + 1
+@dataclass(frozen=True)
+class Grid:
+    """A table from its first row of numbers on, before it is settled which lines are labels."""
+
+    path: Path
+    values: FloatArray
+    """(n_rows, n_columns); NaN for an empty cell, and for text in the first column."""
+    header: list[str] | None
+    """(n_columns,) the row of names above the numbers."""
+    top: list[str]
+    """(n_columns,) the first row as it is spelled."""
+    side: list[str]
+    """(n_rows,) the first column as it is spelled."""
+    blank: BoolArray
+    """(n_rows,) rows that hold only separators: nothing was recorded, or they are padding."""
+
+    @property
+    def side_is_text(self) -> bool:
+        return not all(map(is_value, self.side[1:] or self.side))
+
+    def readings(self, is_listed: IsListed) -> Iterator[LabelledArray]:
+        """Each way in which the table can be meant, the plainest first.
+
+        A line of numbers may be labels only if it counts up, another table lists it, or it alone is
+        whole. The caller keeps the reading whose size the tables of trials and units call for.
+        """
+        for top_is_labels in self._top_choices(is_listed):
+            header = self.top if top_is_labels else self.header
+            for side_is_labels in self._side_choices(header, top_is_labels, is_listed):
+                columns = np.arange(side_is_labels, self.values.shape[1])
+                for kept in itertools.product(
+                    self._row_choices(top_is_labels), self._column_choices(columns, header)
+                ):
+                    yield self._reading(*kept, header, side_is_labels)
+
+    def _reading(
+        self, rows: np.ndarray, columns: np.ndarray, header: list[str] | None, side_is_labels: bool
+    ) -> LabelledArray:
+        row_labels: Labels = {}
+        if side_is_labels:
+            name = label_name(header[0]) if header else UNNAMED
+            row_labels = labels.line_labels(name, [self.side[row] for row in rows])
+        column_labels = _header_labels([header[column] for column in columns]) if header else {}
+        whole = (len(rows), len(columns)) == self.values.shape
+        values = self.values if whole else self.values[np.ix_(rows, columns)]
+        return LabelledArray(values, row_labels, column_labels)
+
+    def _top_choices(self, is_listed: IsListed) -> list[bool]:
+        corner = self.top[0]
+        if self.header:
+            return [False]
+        if not is_value(corner) and (label_name(corner) in _LABEL_NAMES or not self.side_is_text):
+            return [True]
+        if not corner and counts_up(self.top[1:], [0]) and counts_up(self.side[1:]):
+            return [True]
+        ids = self.top if is_value(corner) and corner else self.top[1:]
+        return self._choices([text for text in ids if text], is_listed)
+
+    def _side_choices(
+        self, header: list[str] | None, top_is_labels: bool, is_listed: IsListed
+    ) -> list[bool]:
+        if self.values.shape[1] == 1:
+            return [False]
+        if self.side_is_text or (header and label_name(header[0]) in {UNNAMED, *_LABEL_NAMES}):
+            return [True]
+        choices = self._choices([text for text in self.side[top_is_labels:] if text], is_listed)
+        # Under a name such as cell7, the column may well be a unit.
+        return [False, True] if header and True in choices else choices
+
+    def _choices(self, line: list[str], is_listed: IsListed) -> list[bool]:
+        """Whether a line of numbers is labels: [False], [True], or both if only the sizes tell."""
+        if len(line) < 2 or not all(re.fullmatch(r"\d+", text) for text in line):
+            return [False]
+        stands_out = len(set(line)) == len(line) > 3 and bool((self.values[1:, 1:] % 1 > 0).any())
+        if not (stands_out or counts_up(line) or is_listed(line)):
+            return [False]
+        return [True] if stands_out or len(line) > _LONGEST_CHANCE_RUN else [False, True]
+
+    def _row_choices(self, top_is_labels: bool) -> list[np.ndarray]:
+        rows = np.arange(top_is_labels, len(self.values))
+        filled = rows[~self.blank[rows]]
+        if len(filled) in (0, len(rows)):
+            return [rows]
+        choices = {len(kept): kept for kept in (rows, rows[rows <= filled[-1]], filled)}
+        return list(choices.values())
+
+    def _column_choices(self, columns: np.ndarray, header: list[str] | None) -> list[np.ndarray]:
+        # A separator at the end of every line makes one more, empty column.
+        if len(columns) < 2 or (header and header[-1]) or not np.isnan(self.values[:, -1]).all():
+            return [columns]
+        return [columns[:-1]] if header else [columns, columns[:-1]]
 
 
-def _mostly_values(row: list[str]) -> bool:
+def _header_labels(names: list[str]) -> Labels:
+    """pandas names columns 0, 1, 2 ... unless told otherwise, and R names them V1, V2, V3 ..."""
+    by_r = all(name == f"V{number}" for number, name in enumerate(names, 1))
+    if by_r or counts_up(names, [0]):
+        return {NUMBERING: [name.removeprefix("V") for name in names]}
+    return {UNNAMED: names}
+
+
+def mostly_values(row: list[str]) -> bool:
     """Not "all": a first row with one bad cell must be refused, not skipped as a title."""
     filled = [text for text in row if text]
     return 2 * sum(map(is_value, filled)) > len(filled)
 
 
-def read_numbers(path: Path) -> FloatArray:
-    """(n_rows, n_columns). A header, and a first column of row numbers, are dropped."""
+def read_grid(path: Path) -> Grid:
+    """The numbers of a table, with whatever may label them."""
 
     def first_values(rows: list[list[str]]) -> int | None:
-        return next((i for i, row in enumerate(rows) if _mostly_values(row)), None)
+        found = [i for i, row in enumerate(rows) if mostly_values(row)]
+        # One id and one number are not "mostly" values.
+        found = found or [i for i, row in enumerate(rows) if mostly_values(row[1:])]
+        return found[0] if found else None
 
-    if not (layout := find_layout(path, first_values)):
+    layout = find_layout(path, first_values)
+    if not layout:
         raise InputError(f"{path} has no row of numbers.")
-    if (values := layout.plain_numbers()) is None:
-        values = _even_rows(layout.cells())
-    # pandas numbers its columns and rows unless told not to; R numbers its rows.
-    if _counts(values[0]) or (np.isnan(values[0, 0]) and _counts(values[0, 1:])):
-        values = values[1:]
-    return values[:, 1:] if values.shape[1] > 1 and _counts(values[:, 0]) else values
+    head = layout.head()
+    top = head.rows[-1]
+    header, header_line = _header(head, len(top))
+    values = layout.plain_numbers()
+    if values is not None and not any(map(layout.is_blank, layout.lines[: head.lines[-1]])):
+        lines = [line for line in layout.lines[head.lines[-1] - 1 :] if line.strip()]
+        side = [line.partition(layout.delimiter)[0].strip() for line in lines]
+        return Grid(path, values, header, top, side, np.zeros(len(values), bool))
+    cells = _with_blank_rows(layout, header_line, len(top))
+    side = [row[0] for row in cells.rows]
+    blank = np.array([not any(row) for row in cells.rows])
+    return Grid(path, _numbers(cells, side, header), header, cells.rows[0], side, blank)
 
 
-def _even_rows(cells: Cells) -> FloatArray:
-    width = len(cells.rows[0])
-    for line, row in zip(cells.lines, cells.rows, strict=True):
+def _header(head: Cells, width: int) -> tuple[list[str] | None, int]:
+    """The nearest row above the numbers that names the columns, and its line; else None and 0."""
+    for row, line in reversed(list(zip(head.rows[:-1], head.lines[:-1], strict=True))):
+        n_names = sum(map(bool, row))
+        if len(row) == width and (n_names > 1 or width == 1 or (width == 2 and not row[0])):
+            return row, line
+        if len(row) == width - 1 == n_names > 1:
+            return ["", *row], line  # R leaves out the corner cell.
+        if n_names > max(2, width // 2):
+            raise InputError(
+                f"{head.path}, line {line} has {n_names:,} names, but the rows below have "
+                f"{width:,} values."
+            )
+    return None, 0
+
+
+def _with_blank_rows(layout: Layout, header_line: int, width: int) -> Cells:
+    cells = layout.cells()
+    rows = dict(zip(cells.lines, cells.rows, strict=True))
+    for line, row in rows.items():
         if len(row) != width:
             raise InputError(
                 f"{cells.path}, line {line} does not have {width} values like the rows above."
             )
+    # Without a header, blank rows above the numbers cannot be told from padding above a title.
+    start = header_line or cells.lines[0]
+    for line, text in enumerate(layout.lines[start:], start + 1):
+        if layout.is_blank(text):
+            rows[line] = [""] * width
+    lines = sorted(rows)
+    return Cells(cells.path, cells.delimiter, [rows[line] for line in lines], lines)
+
+
+def _numbers(cells: Cells, side: list[str], header: list[str] | None) -> FloatArray:
+    """The first column is labels if it is mostly text, and its first cell may be a name."""
+    width = len(cells.rows[0])
+    filled = [text for text in side if not is_missing(text)]
+    is_named = header is not None and label_name(header[0]) in {UNNAMED, *_LABEL_NAMES}
+    if width > 1 and (is_named or 2 * sum(map(is_value, filled)) < len(filled)):
+        return np.c_[np.full(len(side), np.nan), cells.numbers(range(1, width))]
+    if width > 1 and header is None and re.fullmatch(r"[^\W\d][\w :]*", side[0]):
+        rows = [["", *cells.rows[0][1:]], *cells.rows[1:]]
+        cells = Cells(cells.path, cells.delimiter, rows, cells.lines)
     return cells.numbers(range(width))
-
-
-def _counts(values: FloatArray) -> bool:
-    return len(values) > 3 and values[0] in (0, 1) and bool((np.diff(values) == 1).all())
-
-
-def read_square(path: Path) -> tuple[list[str], FloatArray]:
-    """The ids, and the symmetric matrix in their order. One triangle may be left empty."""
-
-    def header(rows: list[list[str]]) -> int | None:
-        wide = [i for i, row in enumerate(rows) if sum(map(bool, row)) > 1]
-        sound = [i for i in wide[:-1] if len(rows[i + 1]) > 1 and _mostly_values(rows[i + 1][1:])]
-        return sound[0] if sound else None
-
-    cells = read_cells(path, header)
-    if not cells:
-        raise InputError(
-            f"{path} must be a square table of numbers, ids in its first row and column."
-        )
-    top, body = cells.rows[0][: _filled_width(cells.rows[0])], cells.after(1)
-    ids = [row[0] for row in body.rows]
-    # R leaves out the corner cell.
-    columns = top if sorted(top) == sorted(ids) else top[1:]
-    spelling = {name.casefold(): name for name in ids}
-    columns = [name if name in ids else spelling.get(name.casefold(), name) for name in columns]
-    _check_sides(body, ids, columns)
-    place = {name: 1 + column for column, name in enumerate(columns)}
-    matrix = body.numbers([place[name] for name in ids])
-    for triangle in (np.triu_indices(len(ids), 1), np.tril_indices(len(ids), -1)):
-        if not np.nan_to_num(matrix[triangle]).any() and np.nan_to_num(matrix.T[triangle]).any():
-            matrix[triangle] = matrix.T[triangle]
-    matrix = np.where(np.isnan(matrix), matrix.T, matrix)
-    gap = np.nan_to_num(np.abs(matrix - matrix.T))
-    if gap.max() > 1e-3 * np.abs(np.nan_to_num(matrix)).max():
-        row, column = np.unravel_index(gap.argmax(), gap.shape)
-        raise InputError(
-            f"{path} is not symmetric: {ids[row]} against {ids[column]} is "
-            f"{matrix[row, column]:g} one way and {matrix[column, row]:g} the other."
-        )
-    return ids, (matrix + matrix.T) / 2
-
-
-def _check_sides(body: Cells, ids: list[str], columns: list[str]) -> None:
-    widest = max(_filled_width(row) for row in body.rows) - 1
-    if len(ids) != len(columns) or widest > len(ids):
-        raise InputError(
-            f"{body.path} has {len(ids):,} rows and {max(len(columns), widest):,} "
-            "columns, but must "
-            "be square, with ids in its first row and column."
-        )
-    if odd := sorted(set(ids) ^ set(columns)):
-        raise InputError(
-            f"{body.path} does not have the same ids in its first row and column: {some(odd)}."
-        )
-    if twice := sorted({name for name in ids if ids.count(name) > 1}):
-        raise InputError(f"{body.path} lists {some(twice)} twice.")

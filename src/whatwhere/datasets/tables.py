@@ -12,6 +12,7 @@ import numpy as np
 from bs4 import UnicodeDammit
 
 from whatwhere.arrays import FloatArray, IntArray
+from whatwhere.datasets.labels import Labels, label_name, line_labels
 from whatwhere.errors import InputError, first_line, some
 from whatwhere.storage.memory import format_size
 
@@ -40,7 +41,7 @@ class Cells:
     lines: list[int]
     """The line of the file, from 1, that each row is on."""
 
-    def after(self, n_rows: int) -> "Cells":
+    def after(self, n_rows: int) -> Cells:
         return Cells(self.path, self.delimiter, self.rows[n_rows:], self.lines[n_rows:])
 
     def numbers(self, columns: Sequence[int], *, whole: bool = False) -> FloatArray:
@@ -127,9 +128,17 @@ class Layout:
     def cells(self) -> Cells:
         return _split(self.path, self.lines, self.delimiter, len(self.lines)).after(self.n_above)
 
+    def head(self) -> Cells:
+        """The rows above the table, and its first."""
+        return _split(self.path, self.lines, self.delimiter, self.n_above + 1)
+
+    def is_blank(self, line: str) -> bool:
+        """Whether a line is a row of empty cells. An empty line is no row."""
+        return bool(line.strip(" \n")) and not line.strip(self.delimiter + ' "\n')
+
     def plain_numbers(self) -> FloatArray | None:
         """Twice as quick as `cells`, if every cell is a number as programs write them."""
-        above = _split(self.path, self.lines, self.delimiter, self.n_above + 1).lines
+        above = self.head().lines
         with contextlib.suppress(ValueError):
             body = self.lines[above[-2] if self.n_above else 0 :]
             values = np.loadtxt(body, delimiter=self.delimiter, comments=None, ndmin=2)
@@ -137,7 +146,7 @@ class Layout:
         return None
 
 
-Start = Callable[[list[list[str]]], int | None]
+type Start = Callable[[list[list[str]]], int | None]
 
 
 def read_cells(path: Path, start: Start) -> Cells | None:
@@ -187,10 +196,6 @@ def _split(path: Path, lines: list[str], delimiter: str, n_rows: int) -> Cells:
     return cells
 
 
-def _column_name(text: str) -> str:
-    return re.sub(r"[\s_-]+", "_", text.lower())
-
-
 @dataclass(frozen=True)
 class Table:
     """A table with named columns. Letter case, spaces and extra columns do not matter."""
@@ -204,8 +209,25 @@ class Table:
     def __contains__(self, name: str) -> bool:
         return name in self.names
 
+    @property
+    def path(self) -> Path:
+        return self.cells.path
+
+    def columns(self) -> Labels:
+        """Every column that is not empty, as text."""
+        columns: Labels = {}
+        for column, name in enumerate(self.names):
+            texts = self._texts(column)
+            if any(texts):
+                columns = line_labels(name, texts) | columns
+        return columns
+
+    def _texts(self, column: int) -> list[str]:
+        return [row[column] if column < len(row) else "" for row in self.cells.rows]
+
     def _column(self, name: str) -> int:
-        if (count := self.names.count(name)) != 1:
+        count = self.names.count(name)
+        if count != 1:
             raise InputError(
                 f"{self.cells.path} has {count} columns named '{name}' and needs one; "
                 f"its columns are {some(self.names, 10)}."
@@ -219,8 +241,7 @@ class Table:
                 raise InputError(f"{self.cells.path}, line {line}: {name} {cause}.")
 
     def text(self, name: str, *, optional: bool = False) -> list[str]:
-        column = self._column(name)
-        texts = [row[column] if column < len(row) else "" for row in self.cells.rows]
+        texts = self._texts(self._column(name))
         if not optional:
             self.require(name, texts, "is empty")
         return texts
@@ -239,16 +260,18 @@ def read_table(path: Path, key: str) -> Table:
     """The table whose header has a column named `key`."""
 
     def header(rows: list[list[str]]) -> int | None:
-        found = [i for i, row in enumerate(rows) if key in map(_column_name, row)]
+        found = [i for i, row in enumerate(rows) if key in map(label_name, row)]
         # A title can be the key word alone; the header is then the wider row.
         return max(found, key=lambda i: (sum(map(bool, rows[i])), -i), default=None)
 
-    if not (cells := read_cells(path, header)):
+    cells = read_cells(path, header)
+    if not cells:
         raise NoHeaderError(f"{path} has no header with a column named '{key}'.")
-    names, body = cells.rows[0], cells.after(1)
+    names = cells.rows[0]
+    body = cells.after(1)
     for row, line in zip(body.rows, body.lines, strict=True):
         if any(row[len(names) :]):
             raise InputError(
                 f"{path}, line {line} has {len(row)} values but the header has {len(names)}."
             )
-    return Table([_column_name(name) for name in names], body)
+    return Table([label_name(name) for name in names], body)

@@ -21,6 +21,7 @@ def write_folder(dataset: Dataset, root: Path) -> None:
     for stimulus, frames in zip(
         dataset.stimuli, read_frames(dataset.stimuli, None, np.asarray), strict=True
     ):
+        (root / "stimuli" / stimulus.name).parent.mkdir(parents=True, exist_ok=True)
         if len(frames) == 1:
             Image.fromarray(frames[0]).save(root / "stimuli" / f"{stimulus.name}.png")
         else:
@@ -30,14 +31,15 @@ def write_folder(dataset: Dataset, root: Path) -> None:
     )
     for name, subject in dataset.subjects.items():
         assert isinstance(subject, Recording)
-        (folder := root / name).mkdir()
+        folder = root / name
+        folder.mkdir()
         np.save(
             folder / "responses.npy",
             subject.responses[:, np.concatenate(list(subject.areas.values()))],
         )
         trials = [dataset.stimuli[index].name for index in subject.stimulus]
         pd.DataFrame({"stimulus": trials}).to_csv(folder / "trials.csv", index=False)
-        units = [area for area, own in subject.areas.items() for _ in own]
+        units = [area for area, members in subject.areas.items() for _ in members]
         pd.DataFrame({"area": units}).to_csv(folder / "units.csv", index=False)
     if dataset.simulated:
         (root / SIMULATED_MARK).write_text(

@@ -1,0 +1,230 @@
+"""Joining the rows or columns of an array to stimuli, trials or units, by their labels."""
+
+import re
+from collections import defaultdict, deque
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from whatwhere.arrays import IntArray
+from whatwhere.datasets.ids import StimulusIndex, loosely
+from whatwhere.errors import InputError, some
+
+type Labels = dict[str, list[str]]
+"""What is written along one axis, by name: a table's columns, or the levels of an index."""
+
+UNNAMED = ""
+NUMBERING = "#"
+"""The name of labels that only count the rows, as pandas and R write by default."""
+
+
+def _names(words: str) -> frozenset[str]:
+    endings = ("", "s", "_id", "_ids", "id", "ids", "_name", "_names", "_number", "_index")
+    return frozenset(word + ending for word in words.split() for ending in endings)
+
+
+STIMULUS_NAMES = _names("stimulus stimuli stim image")
+TRIAL_NAMES = _names("trial presentation")
+REPEAT_NAMES = _names("repeat repetition rep run session")
+UNIT_NAMES = _names("unit neuron neuroid cell cluster channel electrode site voxel vertex roi")
+AREA_NAMES = _names("area region")
+ID_NAMES = frozenset({"id", "ids", "name", "names", "label", "labels", "index"})
+
+
+def label_name(text: object) -> str:
+    """A column's or dimension's name, whatever its letter case and spaces."""
+    name = re.sub(r"[\s_-]+", "_", str(text).strip().lower())
+    return UNNAMED if text is None or name.startswith("unnamed:") else name
+
+
+def counts_up(texts: Sequence[str], starts: Iterable[int] = (0, 1)) -> bool:
+    """Whether these are exactly 0, 1, 2 ... or 1, 2, 3 ..."""
+    return any(all(text == str(n) for n, text in enumerate(texts, start)) for start in starts)
+
+
+def line_labels(name: str, texts: list[str]) -> Labels:
+    """A table's column as labels, with row numbers marked as such."""
+    return {NUMBERING if name in (UNNAMED, "index") and counts_up(texts) else name: texts}
+
+
+def are_numbers(texts: Iterable[str]) -> bool:
+    return all(re.fullmatch(r"-?\d+(\.\d*)?", text) for text in texts)
+
+
+def stimulus_labels(
+    labels: Labels, index: StimulusIndex, origin: object, *, numbers: bool
+) -> tuple[str, IntArray] | None:
+    """The name of the labels that are stimulus ids, and each one's stimulus or -1.
+
+    Labels that are numbers count only if `numbers` is set, or if their name says so.
+    """
+    named = [name for name in labels if name in STIMULUS_NAMES]
+    others = [
+        name
+        for name, texts in labels.items()
+        if name not in {NUMBERING, *REPEAT_NAMES}
+        and not (are_numbers(texts) and (name in TRIAL_NAMES or not numbers))
+    ]
+    found = {name: index.find(labels[name], origin) for name in named or others}
+    n_found = {name: len(np.unique(rows[rows >= 0])) for name, rows in found.items()}
+    if not named and not any(n_found.values()):
+        return None
+    best, *rivals = (name for name in found if n_found[name] == max(n_found.values()))
+    if any(not np.array_equal(found[best], found[name]) for name in rivals):
+        raise InputError(
+            f"Several labels of {origin} could be the stimuli; keep one, named 'stimulus'."
+        )
+    return best, found[best]
+
+
+@dataclass(frozen=True)
+class Join:
+    rows: IntArray
+    """For each entry along the array's axis, its row in the table."""
+    key: str
+    """The table's column that was joined on."""
+
+
+def join(
+    labels: Labels, table: Labels, id_names: Collection[str], origins: tuple[object, object]
+) -> Join | None:
+    """Join an axis of an array to the table that describes it.
+
+    Parameters
+    ----------
+    labels
+        Of the array's axis.
+    table
+        The table's columns. It may have rows that the array lacks.
+    id_names
+        The names of columns that hold ids for this kind of axis.
+    origins
+        The array and the table, for messages.
+
+    Returns
+    -------
+    Join or None
+        None if the two have no kind of label in common, so that only their order can pair them.
+    """
+    keys = {UNNAMED, NUMBERING, *ID_NAMES, *id_names}
+    joins: list[tuple[tuple[bool, bool], Join]] = []
+    reordered = []
+    unjoined = []
+    for name, texts in labels.items():
+        wanted = [loosely(text) for text in texts]
+        numeric = are_numbers(texts)
+        n_joins = len(joins)
+        failed = []
+        for key, column in table.items():
+            same_name = name == key and name != UNNAMED
+            # Numbers agree by chance with depths or counts, so only ids are compared with them.
+            if numeric and not (name in keys and key in keys):
+                continue
+            listed = [loosely(text) for text in column]
+            rows = _pair(wanted, listed)
+            if rows is None and not numeric and key in {*ID_NAMES, *id_names} - STIMULUS_NAMES:
+                rows = _pair(_without_prefix(wanted), listed)
+            if NUMBERING in (name, key):
+                shuffled = rows is not None and len(rows) == len(listed) and wanted != listed
+                if shuffled and STIMULUS_NAMES.isdisjoint((name, key)):
+                    reordered.append(column if name == NUMBERING else texts)
+            elif rows is not None:
+                rank = (len(set(listed)) == len(listed), name == key)
+                joins.append((rank, Join(rows, key)))
+            elif same_name or _meant_to_join(name, wanted, key, listed, id_names):
+                failed.append((same_name, texts, key, column))
+        # Labels that fit one column need not fit another, unless that one has their name.
+        unjoined += [failure for failure in failed if failure[0] or len(joins) == n_joins]
+
+    best = max(joins, key=lambda ranked: ranked[0], default=None)
+    for same_name, texts, key, column in unjoined:
+        if same_name or best is None or not best[0][0]:
+            raise _unjoined_error(texts, key, column, origins)
+    if best is None:
+        if reordered:
+            raise InputError(
+                f"Of {origins[0]} and {origins[1]}, one is numbered out of order "
+                f"({some(reordered[0])}) and the other has no ids, so either the numbers or the "
+                "order could pair them. Give both the same ids; or put both in one order and "
+                "remove the numbers (in pandas, with .to_numpy() or index=False)."
+            )
+        return None
+    for (_, same_name), other in joins:
+        column = np.array([loosely(text) for text in table[other.key]])
+        if same_name >= best[0][1] and (column[other.rows] != column[best[1].rows]).any():
+            raise InputError(
+                f"The labels of {origins[0]} fit both '{best[1].key}' and '{other.key}' of "
+                f"{origins[1]}, in different orders; remove the one that is not meant."
+            )
+    return best[1]
+
+
+def _pair(wanted: list[str], listed: list[str]) -> IntArray | None:
+    """The row of `listed` for each of `wanted`. A label that recurs takes its rows in turn."""
+    rows: dict[str, deque[int]] = defaultdict(deque)
+    for row, text in enumerate(listed):
+        rows[text].append(row)
+    try:
+        return np.array([rows[text].popleft() for text in wanted], np.int64)
+    except IndexError:
+        return None
+
+
+def _without_prefix(texts: list[str]) -> list[str]:
+    """unit_3 as 3, if all the labels are one word and a number."""
+    prefixes = {text.rstrip("0123456789") for text in texts}
+    if len(prefixes) != 1:
+        return texts
+    prefix = prefixes.pop()
+    return [loosely(text.removeprefix(prefix)) for text in texts]
+
+
+def _meant_to_join(
+    name: str, wanted: list[str], key: str, listed: list[str], id_names: Collection[str]
+) -> bool:
+    """Whether two sets of labels that do not fit are of one kind, so that it is a fault."""
+    if key in AREA_NAMES:
+        return set(wanted) <= set(listed)
+    if key in STIMULUS_NAMES:
+        return False
+    if name not in AREA_NAMES and set(wanted) & set(listed):
+        return True
+    if key == UNNAMED and are_numbers(listed) and listed == sorted(listed, key=float):
+        return False  # What is left of a default index after some rows were dropped.
+    is_id = {UNNAMED, *ID_NAMES, *id_names} - STIMULUS_NAMES
+    return name in is_id and key in is_id and len(set(listed)) == len(listed)
+
+
+def _unjoined_error(
+    texts: list[str], key: str, column: list[str], origins: tuple[object, object]
+) -> InputError:
+    listed = {loosely(text) for text in column}
+    odd = [text for text in dict.fromkeys(texts) if loosely(text) not in listed]
+    where = f"'{key}' of {origins[1]}" if key else f"the index of {origins[1]}"
+    cause = f"lacks {some(odd)}" if odd else "does not list each label as often"
+    return InputError(
+        f"The labels of {origins[0]} cannot be joined to {where}, which {cause} and holds "
+        f"{some(column, 3)}. Give both the same ids, or remove one's ids to pair them in order."
+    )
+
+
+def join_trials(
+    labels: Labels,
+    table: Labels,
+    shown: IntArray,
+    index: StimulusIndex,
+    origins: tuple[object, object],
+) -> Join | None:
+    """`join` for trials, where `shown` is each row's stimulus: ids match as they do for files."""
+    found = stimulus_labels(labels, index, origins[0], numbers=False)
+    if found:
+        name, positions = found
+        spelled = [
+            index.stimuli[position].label if position >= 0 else text
+            for text, position in zip(labels[name], positions.tolist(), strict=True)
+        ]
+        labels = {key: texts for key, texts in labels.items() if key != name}
+        labels["stimulus"] = spelled
+    table = {**table, "stimulus": [index.stimuli[position].label for position in shown.tolist()]}
+    return join(labels, table, TRIAL_NAMES | STIMULUS_NAMES, origins)
