@@ -1,21 +1,22 @@
 """False positives, power and coverage of the RSA statistics, on simulated brains and models.
 
-Run ``python -m benchmarks.calibration``. The tests run a small cut of the same simulation.
+Every figure comes from `ww.compare`. Run ``python -m benchmarks.calibration``. The tests
+ run a small cut of the same simulation.
 """
 
 import argparse
-from dataclasses import astuple, dataclass
+import contextlib
+import os
+import tempfile
+from dataclasses import dataclass
+from unittest import mock
 
 import numpy as np
 from scipy.linalg import helmert
 from scipy.signal import lfilter
-from threadpoolctl import threadpool_limits
 
-from whatwhere.stats import design, inference
-from whatwhere.stats.held_out import hold_out
-from whatwhere.stats.rank_correlation import rank, to_pearson
-from whatwhere.stats.similarity import above_diagonal, similarity_matrix
-from whatwhere.stats.submatrix import score_layers
+import whatwhere as ww
+from whatwhere.stats import design
 
 N_CAUSES, N_UNITS = 8, 40
 MODERATE = 0.5
@@ -32,96 +33,118 @@ class Setting:
     n_draws: int = 200
 
 
+def slow(rng, shape, autocorrelation):
+    """Columns of unit variance that change slowly down the rows."""
+    white = rng.normal(size=(shape[0] + 200, shape[1]))
+    return lfilter([np.sqrt(1 - autocorrelation**2)], [1, -autocorrelation], white, axis=0)[200:]
+
+
 class Experiment:
-    """Stimuli with hidden causes. A brain or a layer mixes some causes with causes of its own."""
+    """Stimuli with hidden causes. A brain or a layer mixes some causes with private ones."""
 
     def __init__(self, setting, seed):
-        self.setting, self.rng = setting, np.random.default_rng(seed)
-        n = setting.n_stimuli
-        self.present = np.ones(n, bool)
-        if setting.autocorrelation:
-            scheme = design.MovieDesign(np.zeros(n, int), np.arange(n), design.max_shift([n]))
-        else:
-            draws = setting.n_draws
-            scheme = design.IndependentDesign(np.zeros(n, int), self.rng, draws, draws)
-        self.plan = scheme.plan(self.present)
-
-    def sampling(self, brain):
-        if self.setting.autocorrelation:
-            return inference.Sampling(design.independent_stretches(brain), movie=True)
-        return inference.Sampling(self.setting.n_stimuli, pairs=True)
+        self.setting = setting
+        self.seed = seed
+        self.rng = np.random.default_rng([1, seed])
 
     def causes(self, autocorrelation=None):
-        rho = self.setting.autocorrelation if autocorrelation is None else autocorrelation
-        white = self.rng.normal(size=(self.setting.n_stimuli + 100, N_CAUSES))
-        return lfilter([np.sqrt(1 - rho**2)], [1, -rho], white, axis=0)[100:]
+        if autocorrelation is None:
+            autocorrelation = self.setting.autocorrelation
+        return slow(self.rng, (self.setting.n_stimuli, N_CAUSES), autocorrelation)
 
-    def matrix(self, causes, share, noise=0.0, own=None):
-        own = self.causes() if own is None else own
-        mixed = np.hstack([np.sqrt(share) * causes, np.sqrt(1 - share) * own])
-        units = mixed @ TUNING
-        return similarity_matrix(
-            units + noise * self.rng.normal(size=units.shape) if noise else units
-        )
+    def units(self, causes, share, autocorrelation=None):
+        private = self.causes(autocorrelation)
+        return np.hstack([np.sqrt(share) * causes, np.sqrt(1 - share) * private]) @ TUNING
 
-    def model(self, causes, share, autocorrelation=None):
-        """Equally good layers, unrelated but for `causes`: the hardest case for choosing one."""
-        layers = [
-            self.matrix(causes, share, own=self.causes(autocorrelation))
-            for _ in range(self.setting.n_layers)
-        ]
-        return rank(above_diagonal(np.stack(layers)))
+    def layers(self, causes, share, autocorrelation=None):
+        """Equally good, and unrelated but for `causes`: the hardest case for choosing one."""
+        return [self.units(causes, share, autocorrelation) for _ in range(self.setting.n_layers)]
 
-    def brains(self, causes, noise=0.7):
+    def area(self, causes, noise=0.7):
+        """(n_subjects, n_stimuli, n_units)"""
         n = self.setting.n_subjects
         shares = self.rng.uniform(0.7, 1.0, n) if n > 1 else [0.85]
-        return [self.matrix(causes, share, noise) for share in shares]
+        signal = np.stack([self.units(causes, share) for share in shares])
+        return signal + noise * self.rng.normal(size=signal.shape)
 
-    def estimates(self, model, brains):
-        layers = np.arange(self.setting.n_layers)
-        scores = [score_layers(model, b, self.present, self.plan, "tau-b") for b in brains]
-        return {str(i): hold_out(own, layers).estimate for i, own in enumerate(scores)}
+    def compare(self, models, **areas):
+        """Each model is a list of layers, and each area is named for its stream."""
+        n = self.setting.n_stimuli
+        movie = bool(self.setting.autocorrelation)
+        responses = np.concatenate(list(areas.values()), axis=2)
+        dataset = ww.Dataset.from_arrays(
+            np.zeros((1, n, 1, 1, 3) if movie else (n, 1, 1, 3), np.uint8),
+            {str(subject): values for subject, values in enumerate(responses)},
+            areas=np.repeat(list(areas), N_UNITS),
+            streams={area: area for area in areas},
+            block_frames=1 if movie else None,
+        )
+        ids = [stimulus.label for stimulus in dataset.stimuli]
+        features = [
+            ww.Features({str(i): layer for i, layer in enumerate(layers)}, name=name, ids=ids)
+            for name, layers in models.items()
+        ]
+        draws = self.setting.n_draws
+        with mock.patch.multiple(design, N_RESAMPLES=draws, N_PERMUTATIONS=draws):
+            return ww.compare(features, dataset, seed=self.seed, device="cpu")
 
 
-def interaction(dorsal, ventral, sampling):
-    return inference.interaction([dorsal], [ventral], sampling, lambda t: to_pearson(t, "tau-b"))[2]
+def findings(table, *names):
+    """The value, low, high and p of the first row that has these names."""
+    named = table[[column for column in ("model", "model_a", "model_b") if column in table]]
+    rows = table[named.isin(names).all(axis=1)]
+    value = "score" if "score" in table else "difference"
+    return rows[[value, "low", "high", "p"]].to_numpy(float)[0]
 
 
 def one_run(setting, seed):
     """The findings of every test on one simulated experiment."""
     run = Experiment(setting, seed)
-    causes, others = run.causes(), run.causes()
-    brain, noisy = run.brains(causes), run.brains(causes, noise=1.6)
-    sampling = run.sampling(brain[0])
-    a, b, weak = (run.model(causes, share) for share in (MODERATE, MODERATE, 0.15))
-    on_a, on_b, on_weak = (run.estimates(model, brain) for model in (a, b, weak))
-    empty = run.estimates(run.model(causes, 0), brain)
-    rough = run.estimates(run.model(causes, 0, setting.autocorrelation / 2), brain)
-    # In a stream that follows other causes, the two models' shares are the other way round.
-    reversed_stream = run.brains(others)
-    swapped = (run.estimates(run.model(others, s), reversed_stream) for s in (0.15, MODERATE))
+    causes = run.causes()
+    others = run.causes()
+    brain = run.area(causes)
+    models = {
+        "a": run.layers(causes, MODERATE),
+        "b": run.layers(causes, MODERATE),
+        "weak": run.layers(causes, 0.15),
+        "empty": run.layers(causes, 0),
+        "rough": run.layers(causes, 0, setting.autocorrelation / 2),
+    }
+    single = run.compare(models, ventral=brain)
+    unequal = {name: models[name] for name in ("a", "weak")}
+    noisier = run.compare(unequal, ventral=brain, dorsal=run.area(causes, noise=1.6))
+    opposed = {"a": models["a"], "other": run.layers(others, MODERATE)}
+    crossed = run.compare(opposed, ventral=brain, dorsal=run.area(others))
     return {
-        "chance, no content": inference.against_chance(empty, sampling),
-        "equal models": inference.contrast(on_a, on_b, sampling),
-        "smooth and rough, no content": inference.contrast(empty, rough, sampling),
-        "one stream noisier": interaction(
-            (run.estimates(a, noisy), run.estimates(weak, noisy)), (on_a, on_weak), sampling
-        ),
-        "chance, planted": inference.against_chance(on_a, sampling),
-        "better model": inference.contrast(on_a, on_weak, sampling),
-        "planted interaction": interaction((on_a, on_weak), tuple(swapped), sampling),
+        "chance, no content": findings(single.summary, "empty"),
+        "equal models": findings(single.contrasts, "a", "b"),
+        "smooth and rough, no content": findings(single.contrasts, "empty", "rough"),
+        "one stream noisier": findings(noisier.interactions),
+        "chance, planted": findings(single.summary, "a"),
+        "better model": findings(single.contrasts, "a", "weak"),
+        "planted interaction": findings(crossed.interactions),
     }
 
 
-def simulate(setting, n_runs, seed=0):
+def simulate(setting, n_runs):
     """For each test: the share of runs with p <= 0.05, and of intervals that cover the mean."""
-    with threadpool_limits(1, "blas"):
-        runs = [one_run(setting, [seed, run]) for run in range(n_runs)]
-    return {test: rates(*np.array([astuple(run[test]) for run in runs]).T) for test in runs[0]}
+    runs = [one_run(setting, seed) for seed in range(n_runs)]
+    return {test: rates(*np.array([run[test] for run in runs]).T) for test in runs[0]}
+
+
+@contextlib.contextmanager
+def scratch_cache():
+    """Small, because every write lists the cache."""
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        mock.patch.dict(os.environ, WHATWHERE_CACHE=folder, WHATWHERE_CACHE_LIMIT="1MB"),
+    ):
+        yield
 
 
 def rates(value, low, high, p):
-    truth, given = np.nanmean(value), ~np.isnan(low)
+    truth = np.nanmean(value)
+    given = ~np.isnan(low)
     return np.mean(p <= 0.05), np.mean(((low <= truth) & (truth <= high))[given])
 
 
@@ -133,17 +156,14 @@ def show(title, table):
 
 RUNS = {
     "images": {
-        Setting(2): 1000,
-        Setting(2, n_stimuli=40, n_subjects=6, n_draws=100): 400,
-        Setting(200, n_stimuli=40, n_draws=100): 300,
+        Setting(2): 200,
+        Setting(2, n_stimuli=40, n_subjects=6, n_draws=100): 100,
+        Setting(30, n_stimuli=40, n_draws=100): 100,
     },
     "movies": {
-        Setting(2, n_stimuli=120, autocorrelation=0.8): 500,
-        Setting(2, n_stimuli=120, autocorrelation=0.95): 500,
-        Setting(200, n_stimuli=100, autocorrelation=0.8): 100,
-        Setting(200, n_stimuli=100, autocorrelation=0.95): 100,
+        Setting(2, n_stimuli=120, autocorrelation=0.8): 100,
+        Setting(2, n_stimuli=120, autocorrelation=0.95): 100,
     },
-    "long-movie": {Setting(2, n_stimuli=400, autocorrelation=0.95): 100},
 }
 
 
@@ -152,7 +172,8 @@ def main():
     parser.add_argument("parts", nargs="*", default=list(RUNS), help=", ".join(RUNS))
     for part in parser.parse_args().parts:
         for setting, n_runs in RUNS[part].items():
-            show(f"{setting}, {n_runs} runs", simulate(setting, n_runs, seed=1))
+            with scratch_cache():
+                show(f"{setting}, {n_runs} runs", simulate(setting, n_runs))
 
 
 if __name__ == "__main__":

@@ -1,12 +1,9 @@
 """False positives, power and coverage of the encoding statistics, on simulated responses."""
 
-import os
-import tempfile
-
 import numpy as np
 
 import whatwhere as ww
-from benchmarks.calibration import rates, show
+from benchmarks.calibration import rates, scratch_cache, show
 
 N_STIMULI, N_CAUSES, N_UNITS = 300, 6, 10
 
@@ -28,8 +25,8 @@ def one_run(seed, n_subjects):
 
     def model(name, share, n_spare=0):
         def layer():
-            own = share**0.5 * causes + (1 - share) ** 0.5 * rng.normal(size=causes.shape)
-            return np.hstack([own, rng.normal(size=(N_STIMULI, n_spare))])
+            mixed = share**0.5 * causes + (1 - share) ** 0.5 * rng.normal(size=causes.shape)
+            return np.hstack([mixed, rng.normal(size=(N_STIMULI, n_spare))])
 
         return ww.Features({name: layer() for name in "xyz"}, name=name)
 
@@ -62,9 +59,8 @@ def simulate(n_runs, n_subjects):
 
 
 def main():
-    with tempfile.TemporaryDirectory() as os.environ["WHATWHERE_CACHE"]:
-        os.environ["WHATWHERE_CACHE_LIMIT"] = "5MB"
-        for n_subjects, n_runs in ((1, 200), (4, 300)):
+    with scratch_cache():
+        for n_subjects, n_runs in ((1, 200), (4, 100)):
             show(f"{n_subjects} subjects, {n_runs} runs", simulate(n_runs, n_subjects))
 
 

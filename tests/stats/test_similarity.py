@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from whatwhere.stats import ceiling
-from whatwhere.stats.similarity import Gram, complete_stimuli, similarity_matrix
+from whatwhere.stats.similarity import Gram, similarity_matrix
 
 
 def test_chunks_and_centring_match_corrcoef():
@@ -23,12 +23,6 @@ def test_missing_responses_match_pandas():
     responses = np.where(rng.random((12, 40)) < 0.2, np.nan, rng.normal(size=(12, 40)))
     frame = pd.DataFrame(responses)
     np.testing.assert_allclose(similarity_matrix(responses), (frame - frame.mean()).T.corr())
-
-
-def test_the_stimulus_with_the_gaps_is_dropped():
-    matrix = np.ones((5, 5))
-    matrix[2, :3] = matrix[:3, 2] = np.nan
-    assert complete_stimuli(matrix).tolist() == [0, 1, 3, 4]
 
 
 @pytest.mark.parametrize("noise", [0.5, 1.5, 3.0])

@@ -83,7 +83,7 @@ def compare_areas(
         ),
     }
     record = base_record(seed, [*dataset.notes, *brain.notes]) | {
-        "settings": {"metric": metric, "movie": brain.movie, **anchors},
+        "settings": {"metric": metric, **brain.dependence.settings(), **anchors},
         "dataset": dataset_record(dataset, responses_digest=brain.digest()),
     }
     return Findings("areas", tables, record)

@@ -1,17 +1,19 @@
 """The brain's side of RSA: a similarity matrix and a ceiling for each subject and area."""
 
-from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from whatwhere.analysis.dependence import measure_dependence
 from whatwhere.arrays import BoolArray, FloatArray, IntArray, generator
 from whatwhere.datasets.dataset import Dataset, Matrix, Recording
 from whatwhere.errors import InputError
+from whatwhere.features.source import FeatureSource
 from whatwhere.stats import ceiling, design
 from whatwhere.stats.repeats import mean_by_stimulus, varying_units
-from whatwhere.stats.similarity import MIN_UNITS, complete_stimuli, similarity_matrix
+from whatwhere.stats.similarity import MIN_UNITS, above_diagonal, similarity_matrix
+from whatwhere.stats.ties import rejoin_ties
 from whatwhere.storage.cache import Cache
 from whatwhere.storage.hashing import digest
 from whatwhere.storage.memory import Budget
@@ -28,7 +30,7 @@ class Part:
     present: BoolArray
     """(n_in_subset,)"""
     similarity: FloatArray
-    """(n_present, n_present)"""
+    """(n_present, n_present), NaN for a missing pair."""
 
     def padded(self) -> FloatArray:
         """(n_in_subset, n_in_subset), NaN for the stimuli that are not present."""
@@ -53,26 +55,6 @@ class Site:
         return sum(len(part.similarity) for part in self.parts.values())
 
 
-def is_movie(dataset: Dataset) -> bool:
-    """Whether some stimuli are stretches of the same clip, and so are not independent."""
-    blocks = Counter(stimulus.name for stimulus in dataset.stimuli if stimulus.stop is not None)
-    return max(blocks.values(), default=0) > 1
-
-
-def clip_numbers(dataset: Dataset) -> IntArray:
-    """Blocks of the same clip share a number."""
-    return np.unique([stimulus.name for stimulus in dataset.stimuli], return_inverse=True)[1]
-
-
-def movie_design(
-    dataset: Dataset, blocks: IntArray, seen: Iterable[IntArray]
-) -> design.MovieDesign:
-    """For these `blocks`. The shifts fit the longest clip in each of the `seen` sets of blocks."""
-    clip, starts = clip_numbers(dataset), [dataset.stimuli[i].start for i in blocks.tolist()]
-    reach = design.max_shift([np.bincount(clip[own]).max() for own in seen])
-    return design.MovieDesign(clip[blocks], np.array(starts, float), reach)
-
-
 def stimulus_groups(dataset: Dataset) -> IntArray:
     """Stimuli that the same subjects saw share a number."""
     presence = np.zeros((len(dataset.subjects), len(dataset.stimuli) + 1), bool)
@@ -85,10 +67,21 @@ def stimulus_groups(dataset: Dataset) -> IntArray:
 
 
 class Brain:
-    def __init__(self, dataset: Dataset, metric: str, seed: int, budget: Budget) -> None:
-        self.dataset, self.metric, self.seed = dataset, metric, seed
-        self.movie, self.groups = is_movie(dataset), stimulus_groups(dataset)
-        self.notes: list[str] = []
+    def __init__(
+        self,
+        dataset: Dataset,
+        metric: str,
+        seed: int,
+        budget: Budget,
+        sources: Sequence[FeatureSource] = (),
+    ) -> None:
+        self.dataset = dataset
+        self.metric = metric
+        self.seed = seed
+        self.groups = stimulus_groups(dataset)
+        self.dependence = measure_dependence(dataset, sources)
+        self.movie = self.dependence.movie
+        self.notes = list(self.dependence.notes)
         self.subsets = self._subsets()
         largest = max(
             (
@@ -110,11 +103,13 @@ class Brain:
         n = len(self.dataset.stimuli)
         if n <= MAX_STIMULI:
             return [np.arange(n)]
-        if self.movie:
-            subsets = np.array_split(np.arange(n), -(-n // MAX_STIMULI))
+        if self.dependence.timeline is not None:
+            order = self.dependence.timeline.in_order(np.arange(n))
+            size = MAX_STIMULI
         else:
             order = np.argsort(self.groups + generator(self.seed, "subsets").random(n))
-            subsets = [np.sort(part) for part in np.array_split(order, -(-n // SUBSET_STIMULI))]
+            size = SUBSET_STIMULI
+        subsets = [np.sort(part) for part in np.array_split(order, -(-n // size))]
         self.notes.append(
             f"The {n:,} stimuli are scored in {len(subsets)} disjoint subsets, and the "
             "scores averaged."
@@ -173,33 +168,37 @@ class Brain:
             yield (
                 number,
                 np.searchsorted(subset, matrix.stimuli[inside]),
-                matrix.similarity[np.ix_(inside, inside)],
+                rejoin_ties(matrix.similarity[np.ix_(inside, inside)]),
             )
 
     def _parts(
         self, label: str, matrices: Iterator[tuple[int, IntArray, FloatArray]]
     ) -> dict[int, Part]:
-        parts, n_gaps = {}, 0
+        parts = {}
+        n_stimuli_lost = 0
+        n_pairs_lost = 0
         for number, seen, matrix in matrices:
-            kept = complete_stimuli(matrix)
-            n_gaps += len(seen) - len(kept)
-            matrix = matrix[np.ix_(kept, kept)]
-            if (
-                len(kept) >= design.MIN_FOR_SCORE
-                and np.ptp(matrix[np.triu_indices(len(kept), 1)]) > 0
-            ):
-                parts[number] = Part(
-                    np.isin(np.arange(len(self.subsets[number])), seen[kept]), matrix
-                )
+            kept = (np.isfinite(matrix) & ~np.eye(len(seen), dtype=bool)).any(axis=1)
+            similarity = matrix[np.ix_(kept, kept)]
+            pairs = above_diagonal(similarity)
+            known = pairs[np.isfinite(pairs)]
+            n_stimuli_lost += np.count_nonzero(~kept)
+            n_pairs_lost += len(pairs) - len(known)
+            if len(similarity) >= design.MIN_FOR_SCORE and np.ptp(known) > 0:
+                present = np.isin(np.arange(len(self.subsets[number])), seen[kept])
+                parts[number] = Part(present, similarity)
         if not parts:
             self.notes.append(
                 f"{label} is left out: RSA needs {design.MIN_FOR_SCORE} stimuli whose "
                 "similarities differ."
             )
-        elif n_gaps:
+            return parts
+        if n_stimuli_lost:
             self.notes.append(
-                f"{label}: {n_gaps:,} stimuli with missing similarities are left out."
+                f"{label}: {n_stimuli_lost:,} stimuli with no similarity to any other are left out."
             )
+        if n_pairs_lost:
+            self.notes.append(f"{label}: {n_pairs_lost:,} pairs with no similarity are left out.")
         return parts
 
     def recording(self, site: Site) -> Recording | None:
@@ -245,12 +244,15 @@ class Brain:
             return {"agreement": np.array([ceiling.mean_of_known(scores)])}
 
         key = digest(
-            "agreement-1", left, right, recording.stimulus, self.metric, self.seed, *self.subsets
+            "agreement-2", left, right, recording.stimulus, self.metric, self.seed, *self.subsets
         )
         return float(Cache().arrays(key, measure)["agreement"][0])
 
     def ceilings(self, area: str) -> tuple[str, dict[str, float]]:
         """The kind of ceiling that `area` allows, and its value for each subject that has one."""
+        if self.dependence.drift:
+            # Repeats, and subjects too, would agree on the order of trials alone.
+            return "", {}
         sites = [site for site in self.sites if site.area == area]
         agreement = {site.subject: self.across_repeats(site, site) for site in sites}
         if not np.isnan(list(agreement.values())).all():
@@ -283,7 +285,7 @@ class Brain:
                     sharing, ceiling.between_subject_ceilings(matrices, self.metric), strict=True
                 ):
                     scores[site.subject].append(score)
-        values = {subject: ceiling.mean_of_known(own) for subject, own in scores.items()}
+        values = {subject: ceiling.mean_of_known(found) for subject, found in scores.items()}
         if not ceiling.mean_of_known(list(values.values())) >= ceiling.MIN_BETWEEN_SUBJECTS:
             self.notes.append(
                 f"{sites[0].area} has no ceiling: its subjects share too few stimuli, or "

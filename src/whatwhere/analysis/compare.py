@@ -20,6 +20,7 @@ def compare(
     settings: dict[str, Any],
     seed: int,
 ) -> Findings:
+    method.prepare(sources)
     evidence = {source.name: method.evidence(source) for source in sources}
     tables = Tables(method, evidence, dataset.streams)
     made, by_paper = tables.all(), settings["protocol"] == "paper"

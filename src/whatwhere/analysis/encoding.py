@@ -5,7 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from whatwhere.analysis.brain import is_movie, movie_design, stimulus_groups
+from whatwhere.analysis.brain import stimulus_groups
+from whatwhere.analysis.dependence import measure_dependence
 from whatwhere.analysis.evidence import WHOLE, AreaFacts, Evidence
 from whatwhere.analysis.targets import (
     MIN_CEILING,
@@ -44,6 +45,7 @@ Fit = Mapping[str, np.ndarray]
 
 class Encoding:
     metric = "r2"
+    score_range = (-np.inf, 1.0)
 
     def __init__(
         self,
@@ -54,12 +56,15 @@ class Encoding:
         device: str | None,
         budget: Budget,
     ) -> None:
-        self._stimuli, self.stimuli_digest = dataset.stimuli, fingerprint(dataset.stimuli)
-        self._backend, self._budget, self._seed = backend_for(device), budget, seed
-        self._dataset, self._splits, self.notes = dataset, split_stimuli(dataset, seed), list[str]()
+        self._dataset = dataset
+        self._stimuli = dataset.stimuli
+        self._backend = backend_for(device)
+        self._budget = budget
+        self._seed = seed
+        self.stimuli_digest = fingerprint(dataset.stimuli)
+        self._splits = split_stimuli(dataset, seed)
         for source in sources:
             self._check(source)
-        self._prepare()
 
     def _check(self, source: FeatureSource) -> None:
         """Refuse, before any work, a job that memory or the disk cannot hold."""
@@ -86,26 +91,32 @@ class Encoding:
             source.n_bytes(layer, len(self._stimuli)), f"Storing {layer} of {source.name}"
         )
 
-    def _prepare(self) -> None:
+    def prepare(self, sources: Sequence[FeatureSource]) -> None:
+        self.dependence = measure_dependence(self._dataset, sources)
+        self.notes = list(self.dependence.notes)
+        timeline = self.dependence.timeline
+        if timeline is not None:
+            self._splits = split_stimuli(self._dataset, self._seed, timeline)
         self._subjects = list(self._usable_subjects())
         if not self._subjects:
             raise InputError(
                 f"{self._dataset.name} has nothing to score. {' '.join(self.notes[-3:])}"
             )
-        movie, tested = (
-            is_movie(self._dataset),
-            np.unique(np.concatenate([s.test for s in self._subjects])),
-        )
+        movie = timeline is not None
+        tested = np.unique(np.concatenate([s.test for s in self._subjects]))
         scheme = (
-            movie_design(self._dataset, tested, [s.test for s in self._subjects])
-            if movie
+            timeline.design(tested, [s.test for s in self._subjects])
+            if timeline is not None
             else design.IndependentDesign(
                 stimulus_groups(self._dataset)[tested], generator(self._seed, "test")
             )
         )
         self._draws, self._keys = {}, {}
         for subject in self._subjects:
-            plan = scheme.plan(present := np.isin(tested, subject.test))
+            present = np.isin(tested, subject.test)
+            plan = scheme.plan(present)
+            if not self.dependence.testable:
+                plan = plan.without_draws()
             self._draws[subject.name] = draws = Draws(plan, present)
             self._keys[subject.name] = digest(
                 subject.digest,
@@ -114,7 +125,7 @@ class Encoding:
                 plan.resamples,
                 plan.null_maps,
             )
-            if not draws.n_resamples or not draws.n_null:
+            if self.dependence.testable and not (draws.n_resamples and draws.n_null):
                 needed = (
                     f"{design.MIN_BLOCKS} blocks of one clip" if movie else design.MIN_FOR_INTERVAL
                 )
@@ -129,7 +140,7 @@ class Encoding:
         self.data_digest = digest([subject.digest for subject in self._subjects])
         first = self._draws[self._subjects[0].name]
         self.settings: dict[str, object] = {
-            "movie": movie,
+            **self.dependence.settings(),
             "resample": "stimuli",
             "resamples": first.n_resamples,
             "null_draws": max(first.n_null - 1, 0),
@@ -152,7 +163,7 @@ class Encoding:
                 and len(test) >= MIN_TEST
                 and isinstance(recording, Recording)
             ):
-                targets = Targets(name, recording, train, test)
+                targets = Targets(name, recording, train, test, drift=self.dependence.drift)
                 train, test = targets.train, targets.test
             if targets is None or len(train) < MIN_TRAIN or len(test) < MIN_TEST:
                 self.notes.append(
@@ -166,11 +177,8 @@ class Encoding:
 
     def _facts(self, area: str, movie: bool) -> AreaFacts:
         subjects = [subject for subject in self._subjects if area in subject.members]
-        ceilings = {
-            s.name: float(s.ceiling[s.members[area] & s.scored].mean())
-            for s in subjects
-            if s.has_ceiling
-        }
+        means = {s.name: float(s.ceiling[s.members[area] & s.scored].mean()) for s in subjects}
+        ceilings = {name: mean for name, mean in means.items() if not np.isnan(mean)}
         n_test = min(len(subject.test) for subject in subjects)
         # A stretch of 30 blocks outlasts the memory of most recordings.
         sampling = Sampling(

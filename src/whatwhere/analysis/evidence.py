@@ -3,10 +3,11 @@
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol, Self, TypeAlias
+from typing import Protocol, Self
 
 import numpy as np
 
+from whatwhere.analysis.dependence import Dependence
 from whatwhere.arrays import FloatArray, IntArray
 from whatwhere.features.source import FeatureSource
 from whatwhere.stats.held_out import HeldOut, LayerScores, hold_out
@@ -16,7 +17,7 @@ from whatwhere.vocabulary import NO_PATHWAYS, SHARED
 WHOLE = ""
 """The selection in which every layer of a model competes."""
 
-Place: TypeAlias = tuple[str, str]
+type Place = tuple[str, str]
 """A subject and an area."""
 
 
@@ -108,12 +109,17 @@ class Method(Protocol):
     """A way of scoring, set up for one data set."""
 
     metric: str
+    score_range: tuple[float, float]
+    dependence: Dependence
     areas: dict[str, AreaFacts]
     notes: list[str]
     settings: dict[str, object]
     """For the record, and for the methods paragraph."""
     data_digest: str
     stimuli_digest: str
+
+    def prepare(self, sources: Sequence[FeatureSource]) -> None:
+        """Work out the brain's side and the one design that serves all these models."""
 
     def evidence(self, source: FeatureSource) -> Evidence: ...
 

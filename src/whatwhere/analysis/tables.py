@@ -34,6 +34,12 @@ class Tables:
             "subjects": self._subjects(),
         } | units
 
+    def _limits(self, finding: Finding) -> dict[str, float]:
+        if self._method.dependence.drift:
+            # An interval would lie around a score that the drift has moved.
+            return {"low": np.nan, "high": np.nan, "p": finding.p}
+        return {"low": finding.low, "high": finding.high, "p": finding.p}
+
     def _units(self) -> pd.DataFrame:
         parts = []
         for model, evidence in self._models.items():
@@ -59,6 +65,7 @@ class Tables:
         evidence, facts = self._models[model], self._method.areas[area]
         estimates = self._estimates(model, area, selection)
         finding = inference.against_chance(estimates, facts.sampling)
+        finding = finding.within(*self._method.score_range)
         held = [evidence.held_out[subject, area][selection] for subject in estimates]
         share = np.mean([own.share for own in held], axis=0)
         layer = int(np.argmax(sum(own.chosen for own in held) + share / 2))
@@ -81,7 +88,7 @@ class Tables:
             "metric": self._method.metric,
             "ceiling_kind": facts.ceiling_kind,
             "score": finding.value,
-            **_limits(finding),
+            **self._limits(finding),
             "ceiling": ceiling,
             "normalized": score / ceiling,
             "null_level": null.mean() if null.size else np.nan,
@@ -168,18 +175,19 @@ class Tables:
 
     def _contrasts(self) -> pd.DataFrame:
         rows = []
+        lowest, highest = self._method.score_range
         for area, facts in self._method.areas.items():
             for a, b in itertools.combinations(self._models, 2):
                 finding = inference.contrast(
                     *self._paired(area, (a, WHOLE), (b, WHOLE)), facts.sampling
-                )
+                ).within(lowest - highest, highest - lowest)
                 rows.append(
                     {
                         "area": area,
                         "model_a": a,
                         "model_b": b,
                         "difference": finding.value,
-                        **_limits(finding),
+                        **self._limits(finding),
                     }
                 )
         return _adjusted(table_of(rows, "area model_a model_b", "difference low high p"))
@@ -232,7 +240,7 @@ class Tables:
                     "lead_dorsal": lead_dorsal,
                     "lead_ventral": lead_ventral,
                     "difference": finding.value,
-                    **_limits(finding),
+                    **self._limits(finding),
                 }
             )
         if any(np.isnan(row["difference"]) for row in rows):
@@ -241,10 +249,6 @@ class Tables:
                 "clearly above zero."
             )
         return _adjusted(table_of(rows, "a b", "lead_dorsal lead_ventral difference low high p"))
-
-
-def _limits(finding: Finding) -> dict[str, float]:
-    return {"low": finding.low, "high": finding.high, "p": finding.p}
 
 
 def _adjusted(table: pd.DataFrame) -> pd.DataFrame:

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from whatwhere.analysis.brain import is_movie, stimulus_groups
+from whatwhere.analysis.brain import stimulus_groups
+from whatwhere.analysis.dependence import Timeline
 from whatwhere.arrays import BoolArray, FloatArray, IntArray, generator
 from whatwhere.datasets.dataset import Dataset, Recording, responses_digest
 from whatwhere.errors import InputError
@@ -21,24 +22,29 @@ from whatwhere.storage.hashing import digest
 TEST_SHARE = 0.15
 MIN_CEILING = 0.1
 MIN_TEST, MIN_TRAIN = 5, 2 * N_FOLDS
-_VERSION = 1
+_VERSION = 2
 
 
-def split_stimuli(dataset: Dataset, seed: int) -> dict[str, tuple[IntArray, IntArray]]:
+def split_stimuli(
+    dataset: Dataset, seed: int, timeline: Timeline | None = None
+) -> dict[str, tuple[IntArray, IntArray]]:
     """Each subject's training stimuli, in the order of their folds, and its test stimuli.
 
-    A stimulus is on the same side for every subject. A movie's test part is its end, after a gap.
+    A stimulus is on the same side for every subject. Along a `timeline`, the test part is the end,
+    after a gap.
     """
     n = len(dataset.stimuli)
     order = np.argsort(stimulus_groups(dataset) + generator(seed, "split").random(n))
     is_test = np.zeros(n, bool)
     is_test[order] = np.diff(np.floor(np.arange(n + 1) * TEST_SHARE + 0.5)) > 0
-    shuffled, movie, splits = generator(seed, "folds").permutation(n), is_movie(dataset), {}
+    shuffled = generator(seed, "folds").permutation(n)
+    splits = {}
     for name, subject in dataset.subjects.items():
         if not isinstance(subject, Recording):
             raise InputError(f"Encoding needs responses, but {name} has ready matrices; use RSA.")
         seen = np.unique(subject.stimulus[subject.stimulus >= 0])
-        if movie:
+        if timeline is not None:
+            seen = timeline.in_order(seen)
             cut = round((1 - TEST_SHARE) * len(seen))
             test = seen[cut:]
             starts = {
@@ -50,7 +56,7 @@ def split_stimuli(dataset: Dataset, seed: int) -> dict[str, tuple[IntArray, IntA
                 for i in seen[: cut - 1 - len(seen) // 50]
                 if (dataset.stimuli[i].stop or 0) <= starts.get(dataset.stimuli[i].name, np.inf)
             ]
-            splits[name] = np.array(train, int), test
+            splits[name] = np.array(train, int), np.sort(test)
         else:
             splits[name] = (
                 shuffled[np.isin(shuffled, seen) & ~is_test[shuffled]],
@@ -62,8 +68,12 @@ def split_stimuli(dataset: Dataset, seed: int) -> dict[str, tuple[IntArray, IntA
 class Targets:
     """One subject. Whatever chooses units here is worked out from the training stimuli alone."""
 
-    def __init__(self, name: str, recording: Recording, train: IntArray, test: IntArray) -> None:
-        self.name, self.recording = name, recording
+    def __init__(
+        self, name: str, recording: Recording, train: IntArray, test: IntArray, *, drift: bool
+    ) -> None:
+        self.name = name
+        self.recording = recording
+        self._drift = drift
         self._all_units = np.unique(np.concatenate(list(recording.areas.values())))
         self.digest = digest(
             _VERSION,
@@ -74,12 +84,12 @@ class Targets:
             self._all_units,
             train,
             test,
+            drift,
         )
         found = Cache().arrays(digest("targets", self.digest), lambda: self._survey(train, test))
         self.train, self.test = found["train"], found["test"]
         self._sound, ceiling = found["sound"], found["ceiling"]
-        self.has_ceiling = not np.isnan(ceiling[self._sound]).all()
-        self._kept = self._sound & (ceiling >= MIN_CEILING if self.has_ceiling else True)
+        self._kept = self._sound & ~(ceiling < MIN_CEILING)
         self.units, self.ceiling = self._all_units[self._kept], ceiling[self._kept]
         self.scored: BoolArray = found["scored"][self._kept]
         """Those of `units` whose test responses are whole and vary."""
@@ -109,15 +119,7 @@ class Targets:
                 sides = np.split((total / count).astype(np.float32), [len(train)])
             gaps.append(np.packbits(count == 0, axis=0))
             varies.append([varying_units(side) for side in sides])
-            if recording.noise_ceiling is not None and not np.isnan(recording.noise_ceiling).all():
-                ceilings.append(recording.noise_ceiling[units])
-            else:
-                snr = (
-                    signal_to_noise(responses, in_training, len(train))
-                    if recording.snr is None
-                    else recording.snr[units]
-                )
-                ceilings.append(explainable_variance(snr, count[len(train) :]))
+            ceilings.append(self._ceilings(units, responses, in_training, count[len(train) :]))
         sound, scored = np.concatenate(varies, axis=1)
         # A stimulus that most units lack is dropped, and then each unit that lacks any other.
         bounds = np.cumsum([0, *(part.shape[1] for part in gaps)])
@@ -136,6 +138,20 @@ class Targets:
             "ceiling": np.concatenate(ceilings),
         }
 
+    def _ceilings(
+        self, units: IntArray, responses: FloatArray, in_training: IntArray, n_repeats: FloatArray
+    ) -> FloatArray:
+        """Each unit's stated ceiling, or else one from its stated or its measured signal to noise."""
+        recording = self.recording
+        unknown = np.full(len(units), np.nan)
+        stated = unknown if recording.noise_ceiling is None else recording.noise_ceiling[units]
+        snr = unknown if recording.snr is None else recording.snr[units]
+        # Drift makes repeats agree without any signal.
+        if (np.isnan(stated) & np.isnan(snr)).any() and not self._drift:
+            measured = signal_to_noise(responses, in_training, in_training.max() + 1)
+            snr = np.where(np.isnan(snr), measured, snr)
+        return np.where(np.isnan(stated), explainable_variance(snr, n_repeats), stated)
+
     def notes(self) -> Iterator[str]:
         left_out = {
             "constant or missing": np.sum(~self._sound) + np.sum(~self.scored),
@@ -150,10 +166,18 @@ class Targets:
             yield f"{self.name}: {self._n_unrecorded:,} stimuli that most units lack are left out."
         if empty := [area for area in self.recording.areas if area not in self.members]:
             yield f"{self.name} has no unit left in {', '.join(empty)}."
-        if not self.has_ceiling:
+        unknown = np.isnan(self.ceiling)
+        if self._drift or not unknown.any():
+            return
+        if unknown.all():
             yield (
                 "Without repeats there is no ceiling, so all units are kept and scores are "
                 "not normalized."
+            )
+        else:
+            yield (
+                f"{self.name}: {unknown.sum():,} units have neither a stated ceiling nor repeats. "
+                "They are kept, and the scores of their areas are not normalized."
             )
 
     @property

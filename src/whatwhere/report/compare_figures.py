@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from whatwhere.report import style
+from whatwhere.report.compare_text import is_contiguous
 from whatwhere.results.findings import Findings
 from whatwhere.vocabulary import SHARED
 
@@ -21,7 +22,7 @@ def _ceiling_style() -> dict[str, Any]:
 
 def _has_null_level(findings: Findings) -> bool:
     return bool(
-        findings.record["settings"]["movie"]
+        is_contiguous(findings.record["settings"])
         and findings.tables["summary"]["null_level"].notna().any()
     )
 

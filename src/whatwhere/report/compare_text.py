@@ -33,13 +33,25 @@ _BY_PAPER = {
 }
 
 
+def is_contiguous(settings: Mapping[str, Any]) -> bool:
+    """Whether splits were contiguous and the null was made of shifts, for a movie or for drift."""
+    return bool(settings["movie"] or settings.get("contiguous"))
+
+
 def finding(findings: Findings) -> str:
     summary = findings.tables["summary"].dropna(subset="score")
     if summary.empty:
         return "There are too few stimuli for a held-out score, so no model can be said to match."
     best = summary.loc[summary.groupby("area", sort=False)["score"].idxmax()]
+    if findings.record["settings"].get("drift") and best["p"].isna().all():
+        return (
+            "The responses drift or carry over between trials, and the order of trials ties the "
+            "stimuli to time, so no score can be tested or taken as evidence of tuning."
+        )
     if summary["p"].notna().all() and not (summary["p"] <= ALPHA).any():
-        return f"No model scores above chance in {_where(best, len(best))}."
+        drift = findings.record["settings"].get("drift")
+        level = "what drift along the order of trials gives" if drift else "chance"
+        return f"No model scores above {level} in {_where(best, len(best))}."
     leaders = best["model"].value_counts(sort=False).sort_values(ascending=False, kind="stable")
     clauses = [
         _leader(findings, best[best["model"] == name], len(best)) for name in leaders.index[:2]
@@ -142,7 +154,7 @@ def methods(findings: Findings) -> Methods:
     ]
     cited += [references.HILLIS] * bool(summary["n_subjects"].max() > 2) + [
         references.HARRIS
-    ] * bool(settings["movie"] and summary["p"].notna().any())
+    ] * bool(is_contiguous(settings) and summary["p"].notna().any())
     cited += [references.BENJAMINI] * bool(findings.tables["contrasts"]["p"].notna().any())
     cited = cited[:1] if settings["protocol"] == "paper" else cited
     cited += [*dataset["citations"], *(model["citation"] for model in record["models"].values())]
@@ -176,7 +188,7 @@ def _rsa(settings: Mapping[str, Any], ceilings: set[str]) -> tuple[list[str], li
             else "."
         ),
         "For each subject and area, the layer was chosen on one "
-        f"{'contiguous' if settings['movie'] else 'random'} "
+        f"{'contiguous' if is_contiguous(settings) else 'random'} "
         "half of the stimuli and scored on the other, both ways, over "
         f"{settings['splits']} splits.",
     ]
@@ -198,7 +210,7 @@ def _rsa(settings: Mapping[str, Any], ceilings: set[str]) -> tuple[list[str], li
 def _encoding(settings: Mapping[str, Any], ceilings: set[str]) -> tuple[list[str], list[str]]:
     sentences = [
         "For encoding models (Naselaris et al., 2011), repeats were averaged, and "
-        f"{'the last' if settings['movie'] else 'a random'} "
+        f"{'the last' if is_contiguous(settings) else 'a random'} "
         f"{settings['test_share']:.0%} of the stimuli were set aside for testing. On the rest, "
         "each layer was reduced to "
         f"at most {settings['components']:,} principal components, and a ridge regression with "
@@ -230,7 +242,7 @@ def _inference(findings: Findings) -> list[str]:
     null = (
         f"{settings['null_draws']} shifts of the model past a central window of the responses, "
         "without wrapping (Harris, 2020)"
-        if settings["movie"]
+        if is_contiguous(settings)
         else f"{settings['null_draws']:,} permutations of the stimuli"
     )
     said = {
@@ -242,8 +254,9 @@ def _inference(findings: Findings) -> list[str]:
             else "."
         ): summary["low"],
         f"Scores were tested against chance, one-sided, with {null}.": summary["p"],
-        "Differences between models were paired, tested two-sided against the same variance"
-        + (" and against their own shift null" if settings["movie"] else "")
+        "Differences between models were paired, tested two-sided against the variance over "
+        "half-samples"
+        + (" and against their own shift null" if is_contiguous(settings) else "")
         + ", and adjusted for the false discovery rate (Benjamini and "
         "Hochberg, 1995).": findings.tables["contrasts"]["p"],
         "The interaction is the relative lead (A \N{MINUS SIGN} B) / (A + B) in dorsal areas "
@@ -254,4 +267,10 @@ def _inference(findings: Findings) -> list[str]:
         "responses with predictions made under one penalty for all units."
         * settings.get("interaction_tested_twice", False): findings.tables["interactions"]["p"],
     }
-    return [sentence for sentence, values in said.items() if values.notna().any()]
+    sentences = [sentence for sentence, values in said.items() if values.notna().any()]
+    if settings.get("drift"):
+        sentences.append(
+            "Responses depended on neighbouring trials, in an order that tied the stimuli to time, "
+            "so no interval is given and no noise ceiling was estimated."
+        )
+    return sentences

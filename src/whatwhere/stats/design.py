@@ -5,7 +5,7 @@ One design serves every model, area and subject of a comparison, so that their s
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -37,6 +37,10 @@ class Plan:
     """The folds of that window."""
     null_maps: IntArray
     """(1 + n_null, n): the model's stimulus for each of the brain's. Row 0 is the true pairing."""
+
+    def without_draws(self) -> Plan:
+        """For scores alone, where no resample and no null is valid."""
+        return replace(self, resamples=self.resamples[:0], null_maps=self.null_maps[:0])
 
 
 def strata(presence: BoolArray) -> IntArray:
@@ -133,7 +137,9 @@ def independent_stretches(similarity: FloatArray) -> int:
     A piece is three times the distance at which similarity has fallen to 1 / e of a neighbour's.
     """
     n = len(similarity)
-    by_distance = np.array([np.diagonal(similarity, k).mean() for k in range(1, n // 2 + 1)])
+    diagonals = (np.diagonal(similarity, k) for k in range(1, n // 2 + 1))
+    known = (diagonal[np.isfinite(diagonal)] for diagonal in diagonals)
+    by_distance = np.array([diagonal.mean() for diagonal in known if diagonal.size] or [0.0])
     memory = int(np.argmax(np.append(by_distance <= by_distance[0] / np.e, True)))
     return int(np.clip(n // max(3 * memory, 1), 4, N_SEGMENTS))
 

@@ -47,10 +47,10 @@ def dissociation(accuracy: Callable[[BoolArray], FloatArray], groups: IntArray) 
     fits = np.stack([accuracy(~choosing & (groups != group)) for group in (-1, *left_out)], axis=-1)
     leads = (fits[first] - fits[second]) * [[1], [-1]]
     return Dissociation(
-        [[_jackknife(task) for task in pathway] for pathway in fits],
+        [[_jackknife(task).within(0, 1) for task in pathway] for pathway in fits],
         (first, second),
-        (_jackknife(leads[0]), _jackknife(leads[1])),
-        _jackknife(leads.mean(axis=0)),
+        (_jackknife(leads[0]).within(-1, 1), _jackknife(leads[1]).within(-1, 1)),
+        _jackknife(leads.mean(axis=0)).within(-1, 1),
     )
 
 

@@ -6,7 +6,6 @@ docs/statistics.md gives the reasons for each step.
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TypeAlias
 
 import numpy as np
 from scipy.special import stdtr, stdtrit
@@ -44,7 +43,7 @@ class Estimate:
         return self + other * -1.0
 
 
-BySubject: TypeAlias = Mapping[str, Estimate]
+type BySubject = Mapping[str, Estimate]
 
 
 @dataclass(frozen=True)
@@ -66,6 +65,11 @@ class Finding:
     low: float = np.nan
     high: float = np.nan
     p: float = np.nan
+
+    def within(self, lowest: float, highest: float) -> Finding:
+        """With the interval cut to the range of the measure."""
+        low, high = np.clip([self.low, self.high], lowest, highest).tolist()
+        return replace(self, low=low, high=high)
 
 
 def mean_of_sample(values: FloatArray) -> Finding:
@@ -174,7 +178,7 @@ def borne_out(finding: Finding, check: Finding) -> Finding:
     return Finding(finding.value, float(low), float(high), float(p))
 
 
-Stream: TypeAlias = Sequence[tuple[BySubject, BySubject]]
+type Stream = Sequence[tuple[BySubject, BySubject]]
 """For each area of a stream, the estimates of two models."""
 
 

@@ -179,7 +179,8 @@ def _spearman(
 def rank_correlation(a: ArrayLike, b: ArrayLike, metric: str = "tau-b") -> FloatArray:
     """One of `METRICS` between each row of `a`, (n, m), and each row of `b`, (k, m): (n, k).
 
-    A row that holds NaN gives NaN, as does a constant one for tau-b and Spearman.
+    A column that is NaN throughout `a` or `b` is left out. A row that holds any other NaN gives
+    NaN, as does a constant one for tau-b and Spearman.
     """
     require_known("metric", metric, METRICS)
     left, right = np.atleast_2d(np.asarray(a)), np.atleast_2d(np.asarray(b))
@@ -189,12 +190,18 @@ def rank_correlation(a: ArrayLike, b: ArrayLike, metric: str = "tau-b") -> Float
         )
     if len(left) < len(right):
         return rank_correlation(right, left, metric).T
-    out, counts = np.empty((len(left), len(right))), np.full(len(left), left.shape[1])
-    own, other = rank(left), rank(right)
+    missing = np.isnan(left).all(axis=0) | np.isnan(right).all(axis=0)
+    if missing.any():
+        left = left[:, ~missing]
+        right = right[:, ~missing]
+    out = np.empty((len(left), len(right)))
+    counts = np.full(len(left), left.shape[1])
+    ranked = rank(left)
+    other = rank(right)
 
     def fill(rows: slice) -> None:
         out[rows] = correlate_in_order(
-            own.order[rows], own.first[rows], counts[rows], other, metric
+            ranked.order[rows], ranked.first[rows], counts[rows], other, metric
         )
 
     thread_spans(fill, len(left))
@@ -206,10 +213,14 @@ def rank_correlation(a: ArrayLike, b: ArrayLike, metric: str = "tau-b") -> Float
 def kendall_tau(a: ArrayLike, b: ArrayLike, variant: str = "b") -> FloatArray:
     """Kendall's tau between each row of `a`, (n, m), and each row of `b`, (k, m): (n, k).
 
-    Variant "b" discounts tied pairs; variant "a" divides by all pairs.
+    Variant "b" discounts tied pairs; variant "a" divides by all pairs. A row that holds NaN gives
+    NaN.
     """
     require_known("variant", variant, "ab")
-    return rank_correlation(a, b, f"tau-{variant}")
+    tau = rank_correlation(a, b, f"tau-{variant}")
+    tau[np.isnan(np.atleast_2d(a)).any(axis=1)] = np.nan
+    tau[:, np.isnan(np.atleast_2d(b)).any(axis=1)] = np.nan
+    return tau
 
 
 def to_pearson(score: FloatArray, metric: str) -> FloatArray:

@@ -5,9 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from whatwhere.arrays import BoolArray, FloatArray, IntArray
+from whatwhere.arrays import BoolArray, FloatArray
+from whatwhere.stats.ties import rejoin_ties
 
 MIN_UNITS = 3
+_MAX_IN_DOUBLE = 1024
 
 
 @dataclass(frozen=True)
@@ -23,8 +25,13 @@ class Gram:
     @classmethod
     def from_chunks(cls, chunks: Iterable[FloatArray], n_stimuli: int) -> "Gram":
         """Sum over (n_stimuli, some features) chunks, which are overwritten."""
-        products, sums, n_features = np.zeros((n_stimuli, n_stimuli)), np.zeros(n_stimuli), 0
-        for chunk in chunks:
+        products = np.zeros((n_stimuli, n_stimuli))
+        sums = np.zeros(n_stimuli)
+        n_features = 0
+        for given in chunks:
+            # Narrow layers are often labels, whose equal similarities must stay equal.
+            narrow = given.shape[1] <= _MAX_IN_DOUBLE
+            chunk = given.astype(np.float64, copy=False) if narrow else given
             # Subtracting a row first makes a constant feature exactly zero.
             chunk -= chunk[0].copy()
             chunk -= chunk.mean(axis=0)
@@ -45,7 +52,7 @@ class Gram:
         # Where all features move as one, what is left is rounding error.
         variance = np.diag(covariance)
         deviation = np.sqrt(np.where(variance > 1e-5 * np.diag(self.products), variance, np.nan))
-        return covariance / np.outer(deviation, deviation)
+        return rejoin_ties(covariance / np.outer(deviation, deviation))
 
 
 def similarity_matrix(responses: FloatArray) -> FloatArray:
@@ -63,19 +70,7 @@ def similarity_matrix(responses: FloatArray) -> FloatArray:
     with np.errstate(invalid="ignore", divide="ignore"):
         variance = values**2 @ mask.T - sums**2 / count
         matrix = (values @ values.T - sums * sums.T / count) / np.sqrt(variance * variance.T)
-    return np.where(count >= MIN_UNITS, matrix, np.nan)
-
-
-def complete_stimuli(matrix: FloatArray) -> IntArray:
-    """Stimuli among which `matrix` has no gap; those with the most gaps are dropped first."""
-    gaps = ~np.isfinite(matrix)
-    np.fill_diagonal(gaps, False)
-    count, kept = gaps.sum(axis=1), np.ones(len(matrix), bool)
-    while count[kept].any():
-        worst = np.argmax(count * kept)
-        kept[worst] = False
-        count -= gaps[worst]
-    return np.flatnonzero(kept)
+    return rejoin_ties(np.where((count >= MIN_UNITS) & np.isfinite(matrix), matrix, np.nan))
 
 
 def above_diagonal(matrices: FloatArray) -> FloatArray:

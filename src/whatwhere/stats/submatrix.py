@@ -28,7 +28,7 @@ def score_layers(
     layers
         The ranked entries above the diagonal of each layer's (n, n) matrix.
     brain : (n_present, n_present)
-        Similarities among the stimuli of `present`, (n,).
+        Similarities among the stimuli of `present`, (n,). A pair that is NaN is left out.
     """
     scores, identity = _scorer(layers, brain, present, metric), np.arange(len(present))[None]
     return LayerScores(
@@ -51,7 +51,7 @@ def _scorer(
     layers: Ranks, brain: FloatArray, present: BoolArray, metric: str, *, threads: bool = True
 ) -> Callable[[BoolArray, IntArray], FloatArray]:
     stimuli = np.flatnonzero(present).astype(np.int32)
-    rows, columns = np.triu_indices(len(stimuli), 1)
+    rows, columns = np.nonzero(np.triu(np.isfinite(brain), 1))
     ranked = rank(brain[rows, columns][None])
     first, second = stimuli[rows[ranked.order[0]]], stimuli[columns[ranked.order[0]]]
 
@@ -63,8 +63,8 @@ def _scorer(
         maps = maps.astype(np.int32)
 
         def fill(part: slice) -> None:
-            for fold, own in enumerate(pairs):
-                out[fold, part] = _score_maps(own, maps[part], layers, metric)
+            for fold, fold_pairs in enumerate(pairs):
+                out[fold, part] = _score_maps(fold_pairs, maps[part], layers, metric)
 
         if threads:
             thread_spans(fill, len(maps))

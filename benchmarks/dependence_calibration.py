@@ -1,0 +1,144 @@
+"""False positives and power of `ww.compare` on simulated movies, drift, and sorted stimuli.
+
+Run ``python -m benchmarks.dependence_calibration``. Nothing tells `compare` which design it has.
+"""
+
+import argparse
+from dataclasses import dataclass
+from unittest import mock
+
+import numpy as np
+
+import whatwhere as ww
+from benchmarks.calibration import scratch_cache, slow
+from whatwhere.stats import design
+
+N_UNITS = 30
+N_KINDS = 4
+SIDE = 4
+
+
+@dataclass(frozen=True)
+class Design:
+    stimuli: str
+    """ "frames", "clips", "kinds" (sorted), "graded" (sorted by a tuned angle) or "unrelated"."""
+    order: str
+    """ "single", "fixed", "in a row", "blocks" or "shuffled"."""
+    noise: str
+    """ "white", or white plus a random "walk", a "linear" trend, or "carry-over"."""
+    n_stimuli: int = 48
+    method: str = "rsa"
+
+
+def make_stimuli(rng, kind, n):
+    """Grey clips, and the (n, n_features) that they show."""
+    n_pixels = SIDE * SIDE
+    n_frames = 3 if kind == "clips" else 1
+    if kind in ("frames", "clips"):
+        values = slow(rng, (n * n_frames, n_pixels), 0.9)
+    else:
+        values = rng.normal(size=(n, n_pixels))
+    if kind == "kinds":
+        values = 0.7 * (values + np.repeat(rng.normal(size=(N_KINDS, n_pixels)), n // N_KINDS, 0))
+    grey = (128 + 35 * values).clip(0, 255).astype(np.uint8).reshape(n, n_frames, SIDE, SIDE, 1)
+    features = values.reshape(n, n_frames, n_pixels).mean(axis=1)
+    if kind == "graded":
+        angles = 2 * np.pi * np.arange(n)[:, None] / n
+        features = np.sqrt(2) * np.cos(angles + rng.uniform(0, 2 * np.pi, n_pixels))
+    return np.repeat(grey, 3, axis=-1), features
+
+
+def make_trials(rng, order, n, n_repeats=4):
+    stimuli = np.arange(n)
+    if order == "single":
+        return stimuli
+    if order == "fixed":
+        return np.tile(stimuli, n_repeats)
+    if order == "in a row":
+        return np.repeat(stimuli, n_repeats)
+    if order == "blocks":
+        kinds = np.repeat(stimuli, n_repeats).reshape(N_KINDS, -1)
+        return rng.permuted(kinds, axis=1).ravel()
+    return rng.permutation(np.tile(stimuli, n_repeats))
+
+
+def make_noise(rng, kind, shape):
+    white = rng.normal(size=shape)
+    if kind == "walk":
+        return white + 2 / np.sqrt(shape[0]) * rng.normal(size=shape).cumsum(axis=0)
+    if kind == "linear":
+        return white + np.linspace(-1, 1, shape[0])[:, None] * rng.normal(size=shape[1])
+    if kind == "carry-over":
+        return white + slow(rng, shape, 0.8)
+    return white
+
+
+def simulated(setting, seed, *, tuned):
+    """A model, and a data set whose one area is tuned to it or sees nothing."""
+    rng = np.random.default_rng([2, seed, tuned])
+    stimuli, features = make_stimuli(rng, setting.stimuli, setting.n_stimuli)
+    trials = make_trials(rng, setting.order, setting.n_stimuli)
+    responses = make_noise(rng, setting.noise, (len(trials), N_UNITS))
+    if tuned:
+        responses += features[trials] @ rng.normal(size=(SIDE * SIDE, N_UNITS)) / SIDE
+    return ww.Features({"x": features}), ww.Dataset.from_arrays(stimuli, responses, trials=trials)
+
+
+def one_run(setting, seed, *, tuned):
+    """The p against chance, and whether a movie or drift was found."""
+    model, dataset = simulated(setting, seed, tuned=tuned)
+    try:
+        with mock.patch.multiple(design, N_RESAMPLES=20, N_PERMUTATIONS=100):
+            result = ww.compare(model, dataset, method=setting.method, seed=seed, device="cpu")
+    except ww.InputError as error:
+        # In encoding, an area that sees nothing may have no reliable unit.
+        if "no unit left" not in str(error):
+            raise
+        return 1.0, False
+    settings = result.record["settings"]
+    return result.summary["p"].item(), settings["movie"] or settings["drift"]
+
+
+def simulate(setting, n_runs, *, tuned):
+    """The shares of runs with p <= 0.05, with a dependence found, and with no p."""
+    p, found = np.array([one_run(setting, seed, tuned=tuned) for seed in range(n_runs)]).T
+    return np.mean(p <= 0.05), found.mean(), np.isnan(p).mean()
+
+
+DESIGNS = [
+    Design("frames", "single", "carry-over", 80),
+    Design("clips", "single", "carry-over", 80),
+    Design("kinds", "single", "walk"),
+    Design("kinds", "single", "carry-over"),
+    Design("kinds", "in a row", "walk"),
+    Design("kinds", "in a row", "linear"),
+    Design("kinds", "fixed", "walk"),
+    Design("kinds", "fixed", "linear"),
+    Design("kinds", "fixed", "carry-over"),
+    Design("kinds", "blocks", "walk"),
+    Design("kinds", "shuffled", "walk"),
+    Design("unrelated", "single", "walk"),
+    Design("kinds", "single", "white"),
+    Design("kinds", "in a row", "white"),
+    Design("kinds", "fixed", "white"),
+    Design("graded", "in a row", "white"),
+    Design("frames", "single", "carry-over", 320, "encoding"),
+    Design("kinds", "in a row", "walk", 320, "encoding"),
+    Design("kinds", "single", "white", 320, "encoding"),
+]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--runs", type=int, default=100)
+    n_runs = parser.parse_args().runs
+    print("Percent with p <= 0.05, with a dependence found, and with no p: untuned | tuned")
+    for setting in DESIGNS:
+        with scratch_cache():
+            shares = [simulate(setting, n_runs, tuned=tuned) for tuned in (False, True)]
+        columns = [" ".join(f"{100 * share:5.1f}" for share in row) for row in shares]
+        print(" | ".join(columns), setting, flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,178 @@
+"""Whether responses depend on when a trial came, through slow drift or carry-over."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from whatwhere.arrays import FloatArray, IntArray
+from whatwhere.stats.neighbours import (
+    chain_strength,
+    closeness,
+    matrices_agree,
+    squared_distances,
+)
+
+_WINDOWS = (1, 4, 16)
+_N_PERMUTATIONS = 100
+_LOG_ODDS = 3.0
+_MAX_STIMULI = 160
+
+
+def standardised(responses: FloatArray) -> FloatArray:
+    """The units of (n_trials, n_units) that vary, as z-scores; 0 where nothing was recorded."""
+    recorded = ~np.isnan(responses)
+    count = recorded.sum(axis=0).clip(1)
+    mean = np.nansum(responses, axis=0, dtype=np.float64) / count
+    centred = np.where(recorded, responses - mean, 0.0)
+    deviation = np.sqrt(np.square(centred).sum(axis=0) / count)
+    varies = deviation > 1e-9 * np.abs(mean)
+    return centred[:, varies] / deviation[varies]
+
+
+def noise_dependence(repeats: FloatArray, times: IntArray, rng: np.random.Generator) -> FloatArray:
+    """How far a trial's noise follows the trials around it: a z for each of three windows.
+
+    Noise is what is left without the stimulus's mean, and without the mean of the repeat, which is
+    the same for all stimuli and so is harmless. The null gives each stimulus another's noise.
+
+    Parameters
+    ----------
+    repeats : (n_repeats, n_stimuli, n_units)
+    times : (n_repeats, n_stimuli)
+        Each trial's place in the order of presentation.
+    """
+    n_repeats, n_stimuli, n_units = repeats.shape
+    centred = repeats - repeats.mean(axis=1, keepdims=True)
+    means = centred.mean(axis=0)
+    noise = (centred - means).reshape(-1, n_units)
+    if np.square(noise).mean() < 1e-10:
+        return np.zeros(len(_WINDOWS))
+    with_noise = noise @ noise.T
+    with_means = noise @ means.T
+
+    stimulus = np.tile(np.arange(n_stimuli), n_repeats)
+    lags = np.abs(times.reshape(-1, 1) - times.ravel())
+    first, second = np.nonzero((lags <= max(_WINDOWS)) & (stimulus[:, None] != stimulus))
+    in_window = (lags[first, second] <= np.array(_WINDOWS)[:, None]).astype(float)
+    trials = np.arange(times.size).reshape(times.shape)
+
+    def statistics(order: IntArray) -> FloatArray:
+        source = trials[:, order].ravel()
+        # Each pair is listed both ways round, which counts its product of noises twice.
+        products = with_noise[source[first], source[second]] / 2
+        return in_window @ (products + with_means[source[first], stimulus[second]])
+
+    null = np.array([statistics(rng.permutation(n_stimuli)) for _ in range(_N_PERMUTATIONS)])
+    excess = statistics(np.arange(n_stimuli)) - null.mean(axis=0)
+    # A window that holds every stimulus is the same in any order.
+    return excess / (null.std(axis=0) + 1e-6 * np.trace(with_noise))
+
+
+def trend_may_be_drift(repeats: FloatArray, times: IntArray) -> bool:
+    """Whether a slope from one stimulus to the next may go on between the repeats of each.
+
+    Drift does go on, and tuning does not. Arguments are as for `noise_dependence`, with the stimuli
+    in their order of presentation.
+    """
+    n_stimuli = times.shape[1]
+    reach = max(2, n_stimuli // 8)
+    inner = np.arange(reach, n_stimuli - reach)
+    means = repeats.mean(axis=0)
+    mean_times = times.mean(axis=0)
+    direction = means[inner + reach] - means[inner - reach]
+    offsets = (times - mean_times)[:, inner]
+    weights = np.square(offsets).sum(axis=0)
+
+    steps = np.einsum("su,su->s", means[inner + 1] - means[inner - 1], direction)
+    gaps = np.maximum(mean_times[inner + 1] - mean_times[inner - 1], 1)
+    if_drift = weights @ (steps / gaps)
+    within = np.einsum("rs,rsu,su->s", offsets, repeats[:, inner], direction)
+    error = within.std() * np.sqrt(len(within))
+    return bool(within.sum() > min(if_drift / 2, if_drift - 2 * error))
+
+
+def wanders(means: FloatArray, rng: np.random.Generator) -> bool:
+    """Whether (n_stimuli, n_units) responses change gradually along their order.
+
+    Tuning to categories makes neighbours alike too, but changes in steps. So a gradual change must
+    be far more likely than steps at unknown places, which holds for slow or for fast drift.
+    """
+    stride = -(-len(means) // _MAX_STIMULI)
+    views = [means] if stride == 1 else [means[:_MAX_STIMULI], means[::stride]]
+    return any(_wanders(standardised(view), rng) for view in views)
+
+
+def _wanders(values: FloatArray, rng: np.random.Generator) -> bool:
+    n, n_units = values.shape
+    products = values @ values.T / max(n_units, 1)
+    if not matrices_agree(products, closeness(np.arange(n), n), 100, rng):
+        return False
+    if chain_strength(squared_distances(products), np.arange(n)[None]):
+        return True
+    n_independent = _independent_units(values)
+    step_variance = np.median(np.diagonal(squared_distances(products), 1)) / 2
+    noise = float(np.clip(step_variance, 1e-4, 0.98))
+    start = [np.log(noise), np.log(1 - noise)]
+    gradual = _maximum(_gradual_likelihood(products, n_independent), [*start, np.log(n / 8)])
+    stepwise = _maximum(_stepwise_likelihood(products, n_independent), [*start, np.log(n / 8)])
+    return gradual - stepwise > _LOG_ODDS
+
+
+def _independent_units(values: FloatArray) -> float:
+    """How many independent units these are worth, by the chance correlation of distant steps."""
+    steps = np.diff(values, axis=0)
+    steps /= np.linalg.norm(steps, axis=1, keepdims=True).clip(1e-12)
+    correlations = (steps @ steps.T)[np.triu_indices(len(steps), 2)]
+    return 1 / max(float(np.square(correlations).mean()), 1 / values.shape[1])
+
+
+type _Likelihood = Callable[[float, float, float], float]
+"""The log likelihood of a noise variance, a slow variance and a time scale in stimuli."""
+
+
+def _maximum(likelihood: _Likelihood, log_start: Sequence[float]) -> float:
+    from scipy.optimize import minimize
+
+    simplex = np.vstack([log_start, log_start + np.diag([0.1, 0.7, 1.0])])
+    fit = minimize(
+        lambda logs: -likelihood(*np.exp(logs.clip(-12, 8))),
+        log_start,
+        method="Nelder-Mead",
+        options={"initial_simplex": simplex, "fatol": 0.2, "xatol": np.inf},
+    )
+    return -float(fit.fun)
+
+
+def _gradual_likelihood(products: FloatArray, n_units: float) -> _Likelihood:
+    """Each unit is white noise plus a first-order autoregressive process."""
+    n = len(products)
+    lags = np.abs(np.arange(n)[:, None] - np.arange(n))
+
+    def likelihood(noise: float, slow: float, scale: float) -> float:
+        covariance = noise * np.eye(n) + slow * np.exp(-lags / scale)
+        misfit = np.vdot(np.linalg.inv(covariance), products)
+        return float(-n_units / 2 * (np.linalg.slogdet(covariance)[1] + misfit))
+
+    return likelihood
+
+
+def _stepwise_likelihood(products: FloatArray, n_units: float) -> _Likelihood:
+    """Each unit is white noise plus a level for each block, summed over all ways to cut blocks."""
+    n = len(products)
+    corners = np.pad(products.cumsum(axis=0).cumsum(axis=1), (1, 0))
+    # Both are by a block's start and its stop.
+    block_sums = squared_distances(corners)
+    lengths = np.abs(np.arange(n + 1)[:, None] - np.arange(n + 1))
+
+    def likelihood(noise: float, slow: float, scale: float) -> float:
+        explained = slow * block_sums / (noise * (noise + slow * lengths))
+        blocks = n_units / 2 * (explained - np.log1p(slow * lengths / noise))
+        blocks += (lengths - 1) * np.log(scale / (1 + scale)) - np.log(1 + scale)
+        up_to = np.zeros(n + 1)
+        for stop in range(1, n + 1):
+            up_to[stop] = np.logaddexp.reduce(up_to[:stop] + blocks[stop, :stop])
+        # The last block ends with the stimuli, not by chance.
+        cuts = up_to[n] + np.log(1 + scale)
+        return float(cuts - n_units / 2 * (n * np.log(noise) + np.trace(products) / noise))
+
+    return likelihood
