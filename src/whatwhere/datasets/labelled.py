@@ -1,6 +1,7 @@
 """Images with classes, for probes: CIFAR-10 in any of its forms, or a folder for each class."""
 
 import io
+import itertools
 import pickle
 import re
 import tarfile
@@ -12,9 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from whatwhere.arrays import IntArray, Pixels, generator
-from whatwhere.datasets import images
-from whatwhere.datasets.stimuli import Stimulus, as_stimuli, media_files
+from whatwhere.arrays import BoolArray, IntArray, Pixels, generator
+from whatwhere.datasets.stimuli import Stimulus, as_stimuli, stimulus_files, with_white
 from whatwhere.errors import InputError, first_line, some
 
 _BATCH = re.compile(r"(data_batch_\d|test_batch)(\.bin)?")
@@ -58,13 +58,14 @@ def _from_npz(path: Path) -> tuple[Labelled, Labelled]:
         arrays = dict(np.load(file, allow_pickle=False))
 
     def part(side: str) -> Labelled:
-        own = [array for name, array in arrays.items() if side in name.lower()]
-        pixels, labels = [a for a in own if a.ndim == 4], [a.ravel() for a in own if a.ndim < 3]
+        named = [array for name, array in arrays.items() if side in name.lower()]
+        pixels = [array for array in named if array.ndim in (3, 4)]
+        labels = [array.ravel() for array in named if array.ndim < 3]
         if len(pixels) != 1 or len(labels) != 1 or len(pixels[0]) != len(labels[0]):
             raise InputError(
                 f"{path} needs {side}_images and as many {side}_labels; it has {some(arrays)}."
             )
-        return Labelled(as_stimuli(pixels[0]), labels[0])
+        return Labelled(with_white(as_stimuli(pixels[0]), None), labels[0])
 
     return part("train"), part("test")
 
@@ -116,26 +117,30 @@ def _from_cifar(path: Path, batches: dict[str, bytes]) -> tuple[Labelled, Labell
 
 def _from_folders(root: Path, seed: int) -> tuple[Labelled, Labelled]:
     """A folder for each class; under train/ and test/ (or val/), or else split at random."""
-    files = media_files(root, images.SUFFIXES)
+    files = stimulus_files(root)
     parts = [path.relative_to(root).parts for path in files]
-    tops = {own[0].lower() for own in parts}
+    tops = {names[0].lower() for names in parts}
     held = next((name for name in ("test", "val", "validation") if {"train", name} <= tops), None)
     level = 1 if held else 0
     kept = [
         i
-        for i, own in enumerate(parts)
-        if len(own) > level + 1 and (not held or own[0].lower() in ("train", held))
+        for i, names in enumerate(parts)
+        if len(names) > level + 1 and (not held or names[0].lower() in ("train", held))
     ]
     classes, labels = np.unique([parts[i][level] for i in kept], return_inverse=True)
     if len(classes) < 2:
         raise InputError(
             f"{root} must be CIFAR-10, or hold a folder of images for each of two or more classes."
         )
-    test = np.array([parts[i][0].lower() == held for i in kept])
+    is_test = np.array([parts[i][0].lower() == held for i in kept])
     for label in [] if held else range(len(classes)):
-        own = generator(seed, "classes", label).permutation(np.flatnonzero(labels == label))
-        test[own[: max(1, round(_TEST_SHARE * len(own)))]] = True
-    paths = np.array(files, object)[kept]
-    return Labelled(as_stimuli(paths[~test]), labels[~test]), Labelled(
-        as_stimuli(paths[test]), labels[test]
-    )
+        members = generator(seed, "classes", label).permutation(np.flatnonzero(labels == label))
+        is_test[members[: max(1, round(_TEST_SHARE * len(members)))]] = True
+    stimuli = with_white(as_stimuli([files[i] for i in kept]), None)
+
+    def part(chosen: BoolArray) -> Labelled:
+        if not chosen.any():
+            raise InputError(f"{root} needs images both to train and to test on, in each class.")
+        return Labelled(list(itertools.compress(stimuli, chosen)), labels[chosen])
+
+    return part(~is_test), part(is_test)

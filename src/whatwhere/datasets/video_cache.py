@@ -18,7 +18,9 @@ from whatwhere.storage.atomic import atomic_path, flush_to_disk
 from whatwhere.storage.cache import cache_folder
 from whatwhere.storage.hashing import digest, file_digest
 
-_FOLDER = "videos-1"
+_FOLDER = "videos-2"
+_LONGEST_HOLD = 1.0
+"""Seconds. A frame that is held longer would give samples in which nothing happens."""
 
 
 @dataclass(frozen=True)
@@ -68,7 +70,7 @@ def _is_whole(frames: Path, index: Path) -> bool:
     try:
         stored = json.loads(index.read_text())
         return bool(stored["checksum"] == digest(stored["videos"], file_digest(frames)))
-    except (OSError, ValueError, KeyError, TypeError):
+    except OSError, ValueError, KeyError, TypeError:
         return False
 
 
@@ -125,17 +127,22 @@ def _decode(path: Path, decoding: Decoding, target: Path) -> PackedVideo:
 
 def _by_time(path: Path, decoding: Decoding, interval: float) -> Iterator[Pixels]:
     """The frame on show every `interval` seconds; with 0, every frame."""
-    size, due = None, 0.0
-    for frame, until in videos.timed(path):
-        if not size:
-            scale = decoding.short_side / min(frame.width, frame.height)
-            size = (
-                (decoding.short_side,) * 2
-                if decoding.square
-                else (round(frame.width * scale), round(frame.height * scale))
-            )
+    size = None
+    due = 0.0
+    clock = 0.0
+    for frame in videos.decode(path):
+        size = size or _working_size(frame.size, decoding)
+        clock += min(frame.seconds, _LONGEST_HOLD)
         if not interval:
-            yield videos.to_pixels(frame, size, nearest=decoding.nearest)
-        while interval and due < until - 1e-3:
-            yield videos.to_pixels(frame, size, nearest=decoding.nearest)
+            yield frame(size, nearest=decoding.nearest)
+        while interval and due < clock - 1e-3:
+            yield frame(size, nearest=decoding.nearest)
             due += interval
+
+
+def _working_size(shown: tuple[int, int], decoding: Decoding) -> tuple[int, int]:
+    """(width, height), from those at which a player shows the video."""
+    if decoding.square:
+        return decoding.short_side, decoding.short_side
+    scale = decoding.short_side / min(shown)
+    return round(shown[0] * scale), round(shown[1] * scale)

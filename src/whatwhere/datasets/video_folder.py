@@ -7,9 +7,9 @@ from pathlib import Path
 
 from whatwhere.arrays import generator
 from whatwhere.datasets import videos
-from whatwhere.datasets.stimuli import media_files
+from whatwhere.datasets.stimuli import media_files, unsupported_media
 from whatwhere.datasets.video_cache import Decoding, PackedVideos
-from whatwhere.errors import InputError
+from whatwhere.errors import InputError, some
 from whatwhere.parallel import thread_map
 from whatwhere.storage.hashing import digest, file_digest
 
@@ -52,7 +52,11 @@ class VideoFolder:
         if not root.is_dir():
             raise InputError(f"{root} is not a folder; give a folder of videos, or world.")
         self.notes: list[str] = []
-        self._root, self._n_frames = root, decoding.n_frames
+        self._root = root
+        self._n_frames = decoding.n_frames
+        unsupported = unsupported_media(root)
+        if unsupported:
+            self.notes.append(f"Skipped {some(unsupported)}, of a kind that is not read.")
         self._files, held = self._list(media_files(root, videos.SUFFIXES))
         if not self._files:
             raise InputError(f"{root} holds no videos ({', '.join(videos.SUFFIXES)}).")
