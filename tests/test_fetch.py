@@ -1,4 +1,5 @@
 import io
+import json
 import zipfile
 
 import pytest
@@ -83,3 +84,17 @@ def test_weights_survive_a_cut_connection_and_checksums_are_checked(server, data
     for name in ("action-2p", "cifar10"):
         with pytest.raises(ww.InputError, match="wrong checksum"):
             ww.fetch(name, tmp_path, mirror=server.url)
+
+
+def test_allen_experiments_that_lack_something_do_not_stop_the_rest(server, tmp_path, capsys):
+    for number in (1, 2, 3):
+        write_nwb(tmp_path / "server", 1, number, list(range(12, 24)), events=number != 1)
+    paths = (tmp_path / "server").glob("*/*")
+    server.files = {f"/{p.parent.name}/{p.name}": p.read_bytes() for p in paths}
+    records = json.loads(index(*({"number": n, "mouse": f"m{n}"} for n in (1, 2, 3, 4))))
+    del records[1]["experiment_container"]
+    server.files["/ophys_experiments.json"] = json.dumps(records).encode()
+    folder = ww.fetch("allen", tmp_path / "allen", mirror=server.url)
+    said = capsys.readouterr().err
+    assert all(text in said for text in ("without a container: 2", "1_events.npz", "4.nwb"))
+    assert list(ww.load_dataset(folder).subjects) == ["m3"]

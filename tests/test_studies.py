@@ -171,10 +171,15 @@ def test_slurm_jobs_use_tls_and_no_dashboard(tmp_path):
             a for a in idle.scheduler.http_application.applications if "Bokeh" in type(a).__name__
         ]
     assert n_jobs == 3
+    assert "#SBATCH -t" not in script
     assert all(
         part in script
         for part in ("tls://127.0.0.1", "--gpus=1", "--cpus-per-task=8", "--nthreads 1", "-p gpu")
     )
+    _, options = cluster.slurm_options({"cores": 1, "memory": "1GB", "walltime": "24:00:00"})
+    options["scheduler_options"]["host"] = "127.0.0.1"
+    with SLURMCluster(**options, shared_temp_directory=tmp_path) as idle:
+        assert "#SBATCH -t 24:00:00" in idle.job_script()
     with pytest.raises(ww.InputError, match=r"slurm\.queue"):
         cluster.slurm_options({"cores": 1, "memory": "1GB", "queue": "a\nrm x"})
 

@@ -9,19 +9,18 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
-from typing import TypeVar
 
 from threadpoolctl import ThreadpoolController
 
-T = TypeVar("T")
-R = TypeVar("R")
+from whatwhere import limits
+
+_usable_cores = functools.cache(limits.usable_cores)
 
 
 def n_threads() -> int:
-    """The cores this process may use; a scheduler's affinity mask and OMP_NUM_THREADS count."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    """OMP_NUM_THREADS if it is set; otherwise the cores that this process may use."""
     asked = os.environ.get("OMP_NUM_THREADS", "")
-    return max(1, int(asked)) if asked.isdigit() else cores or 1
+    return max(1, int(asked)) if asked.isdigit() else _usable_cores()
 
 
 @functools.cache
@@ -30,12 +29,12 @@ def _pool(process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(n_threads(), thread_name_prefix="whatwhere")
 
 
-def thread_imap(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+def thread_imap[T, R](function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
     """`function` over `items`, in order. It must not use these threads itself."""
     return _pool(os.getpid()).map(function, items)
 
 
-def thread_map(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
+def thread_map[T, R](function: Callable[[T], R], items: Iterable[T]) -> list[R]:
     return list(thread_imap(function, items))
 
 
@@ -49,7 +48,7 @@ def one_blas_thread() -> AbstractContextManager[object]:
     return _libraries().limit(limits=1)
 
 
-def blas_map(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
+def blas_map[T, R](function: Callable[[T], R], items: Iterable[T]) -> list[R]:
     """`thread_map` for work with matrix products. A lone item keeps the threads for those."""
     if len(items := list(items)) == 1:
         return [function(items[0])]
@@ -63,13 +62,13 @@ def spans(n: int, size: int) -> list[slice]:
     return [slice(start, min(start + size, n)) for start in range(0, n, size)]
 
 
-def thread_spans(function: Callable[[slice], R], n: int) -> list[R]:
+def thread_spans[R](function: Callable[[slice], R], n: int) -> list[R]:
     """`function` over one slice of ``range(n)`` for each thread."""
     parts = spans(n, -(-n // n_threads()))
     return thread_map(function, parts) if len(parts) > 1 else [function(part) for part in parts]
 
 
-def prefetch(items: Iterable[T]) -> Iterator[T]:
+def prefetch[T](items: Iterable[T]) -> Iterator[T]:
     """Yield `items`, making each next one in the background while the last is in use."""
     source = iter(items)
     with ThreadPoolExecutor(1) as pool:

@@ -1,17 +1,42 @@
 """Progress and remarks on standard error. Quick work stays silent."""
 
+import codecs
 import datetime
 import sys
 import time
+import unicodedata
 from types import TracebackType
 from typing import Self
 
 QUIET_SECONDS = 2.0
 LOG_INTERVAL_SECONDS = 15.0
+SPELL_OUT = "whatwhere.spell_out"
+"""An error handler for text streams, which writes a stand-in for what their encoding lacks."""
+_SYMBOLS = {"\N{MINUS SIGN}": "-", "≤": "<=", "≥": ">=", "×": "x", "²": "^2", "±": "+/-"}  # noqa: RUF001
+
+
+def _stand_in(character: str) -> str:
+    """Greek letters by name, and others by number, so that two names never print alike."""
+    match unicodedata.name(character, "").split():
+        case ["GREEK", "SMALL", "LETTER", letter]:
+            return letter.lower()
+        case ["GREEK", "CAPITAL", "LETTER", letter]:
+            return letter.capitalize()
+    return _SYMBOLS.get(character) or character.encode("ascii", "backslashreplace").decode()
+
+
+def _spell_out(error: UnicodeError) -> tuple[str, int]:
+    if not isinstance(error, UnicodeEncodeError):
+        raise error
+    return "".join(map(_stand_in, error.object[error.start : error.end])), error.end
+
+
+codecs.register_error(SPELL_OUT, _spell_out)
 
 
 def say(message: str) -> None:
-    print(message, file=sys.stderr, flush=True)
+    encoding = getattr(sys.stderr, "encoding", None) or "utf-8"
+    print(message.encode(encoding, SPELL_OUT).decode(encoding), file=sys.stderr, flush=True)
 
 
 class Progress:
@@ -34,7 +59,7 @@ class Progress:
             f"{self._label}: {self._done / self._total:.0%}, "
             f"{datetime.timedelta(seconds=round(max(left, 0)))} left  {remark}"
         ).rstrip()
-        if sys.stderr.isatty():
+        if sys.stderr and sys.stderr.isatty():
             print(f"\r\033[K{line}", end="", file=sys.stderr, flush=True)
             self._due, self._drawn = now + 0.2, True
         else:

@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pytest
 
@@ -21,7 +23,7 @@ def test_both_layouts_find_the_signal_at_the_right_frames(tmp_path, version, sig
         recording = dataset.subjects["m1"]
         np.testing.assert_array_equal(recording.stimulus, np.tile(np.arange(12), n_repeats))
         np.testing.assert_allclose(recording.responses, gain * np.eye(12)[recording.stimulus])
-    seen = (ww.extract(raw(frames=5), movie)["output"][:, 0] * 255).round()
+    seen = (ww.extract(raw(frames=5, frame_rate=10), movie)["output"][:, 0] * 255).round()
     assert seen[3, :, 4, 4].tolist() == [45, 48, 51, 54, 57]
     assert not seen[:, :, :2].any()
     assert (ww.extract(raw(), scenes)["output"][:, 0, 4, 4] * 255).round().tolist() == list(
@@ -65,7 +67,7 @@ def test_the_choice_of_recordings(tmp_path):
     changes = [{}, {"depth": 375}, {"cre": "Rorb-IRES2-Cre"}, {"area": "VISrl"}, {"failed": True}]
     records = [{"number": n, "mouse": f"m{n}", **change} for n, change in enumerate(changes)]
     for n in range(len(records)):
-        write_nwb(tmp_path, 2, n, CELLS)
+        write_nwb(tmp_path, 2, n, [*CELLS, 24, 25, 36, 26])
     with pytest.raises(ww.InputError, match="5 are of unknown depth"):
         ww.load_dataset(tmp_path)
     (tmp_path / "ophys_experiments.json").write_text(index(*records))
@@ -88,3 +90,24 @@ def test_missing_events_and_a_cut_file_are_named(tmp_path):
     path.write_bytes(path.read_bytes()[:9000])
     with pytest.raises(ww.InputError, match=r"7\.nwb is damaged or cut off"):
         ww.load_dataset(tmp_path, signal="dff")
+
+
+def test_gaps_in_the_index_cost_only_their_experiments(tmp_path):
+    for number in range(1, 6):
+        write_nwb(tmp_path, 1, number, CELLS, mouse=f"m{number}", events=number != 5)
+    records = json.loads(index(*({"number": n, "mouse": f"m{n}"} for n in range(1, 6))))
+    del records[1]["experiment_container"]
+    records[2]["experiment_container"] = None
+    records[3]["specimen"] = None
+    (tmp_path / "ophys_experiments.json").write_text(json.dumps([{"id": 9}, {}, *records]))
+    dataset = ww.load_dataset(tmp_path)
+    assert list(dataset.subjects) == ["m1", "m4"]
+    assert "without a container: 2, 3" in dataset.notes[0]
+    assert "reads them): 5" in dataset.notes[0]
+
+
+def test_experiments_of_unknown_mice_are_not_independent_subjects(tmp_path):
+    for number in (1, 2):
+        write_nwb(tmp_path, 1, number, CELLS, mouse="")
+    (recording,) = ww.load_dataset(tmp_path).subjects.values()
+    assert recording.responses.shape[1] == len(CELLS)

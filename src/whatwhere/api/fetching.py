@@ -10,10 +10,10 @@ from whatwhere.datasets import allen, nsd
 from whatwhere.datasets.allen_sessions import INDEX, read_index
 from whatwhere.datasets.nsd_regions import HEMISPHERES
 from whatwhere.datasets.reading import reading
-from whatwhere.errors import InputError, require_known
+from whatwhere.errors import InputError, require_known, some
 from whatwhere.models import published
 from whatwhere.progress import say
-from whatwhere.storage.download import download
+from whatwhere.storage.download import NotOnServerError, download
 from whatwhere.storage.memory import format_size, require_disk
 
 _ALLEN = "https://allen-brain-observatory.s3.us-west-2.amazonaws.com/visual-coding-2p"
@@ -33,10 +33,12 @@ class Item:
     n_bytes: float
     """Roughly."""
     checksum: str = ""
+    optional: bool = False
+    """The other files are of use even if the server lacks this one."""
 
 
 @dataclass(frozen=True)
-class Order:
+class DownloadPlan:
     address: str
     terms: str
     items: list[Item]
@@ -44,7 +46,7 @@ class Order:
 
 
 @dataclass(frozen=True)
-class Wanted:
+class FetchRequest:
     folder: Path
     mirror: str | None
     subjects: Sequence[str] | None
@@ -52,34 +54,39 @@ class Wanted:
     options: dict[str, str]
 
 
-def _allen(wanted: Wanted) -> Order:
-    choice = allen.Choice(**wanted.options)  # type: ignore[arg-type]
-    index = read_index(download(f"{wanted.mirror or _ALLEN}/{INDEX}", wanted.folder / INDEX))
+def _allen(request: FetchRequest) -> DownloadPlan:
+    choice = allen.Choice(**request.options)  # type: ignore[arg-type]
+    index = read_index(download(f"{request.mirror or _ALLEN}/{INDEX}", request.folder / INDEX))
     items = []
-    for own in index.values():
-        shows = own.kind.removeprefix("three_session_") in allen.SESSIONS[choice.stimulus]
-        if (
-            shows
-            and not choice.objection(own, wanted.areas)
-            and own.mouse in (wanted.subjects or [own.mouse])
-        ):
-            items.append(Item(f"ophys_experiment_data/{own.id}.nwb", 5e8))
-            items += [Item(f"ophys_experiment_events/{own.id}_events.npz", 1e7)] * (
-                choice.signal == "events"
-            )
-    return Order(
+    without_container = []
+    for experiment in index.values():
+        shows = experiment.kind.removeprefix("three_session_") in allen.SESSIONS[choice.stimulus]
+        if not shows or (request.subjects and experiment.mouse not in request.subjects):
+            continue
+        objection = choice.objection(experiment, request.areas)
+        if objection == allen.NO_CONTAINER:
+            without_container.append(experiment.id)
+        if objection:
+            continue
+        items.append(Item(f"ophys_experiment_data/{experiment.id}.nwb", 5e8, optional=True))
+        if choice.signal == "events":
+            events = f"ophys_experiment_events/{experiment.id}_events.npz"
+            items.append(Item(events, 1e7, optional=True))
+    if without_container:
+        say(f"Left out, as they are {allen.NO_CONTAINER}: {some(without_container)}.")
+    return DownloadPlan(
         _ALLEN,
         "The Allen Institute allows non-commercial use with citation (de Vries et al., 2020).",
         items,
     )
 
 
-def _nsd(wanted: Wanted) -> Order:
-    space = wanted.options.get("space", nsd.VOLUME)
+def _nsd(request: FetchRequest) -> DownloadPlan:
+    space = request.options.get("space", nsd.VOLUME)
     require_known("space", space, (nsd.VOLUME, nsd.SURFACE))
     items = [Item(nsd.DESIGN, 1e6), Item(nsd.IMAGES, 4e10)]
     atlases = ("streams", "Kastner2015", "HCP_MMP1")
-    for subject in wanted.subjects or _NSD_SESSIONS:
+    for subject in request.subjects or _NSD_SESSIONS:
         require_known("subject", subject, _NSD_SESSIONS)
         betas = nsd.BETAS.format(subject=subject, space=space)
         sessions = [f"betas_session{n:02}" for n in range(1, _NSD_SESSIONS[subject] + 1)]
@@ -103,21 +110,23 @@ def _nsd(wanted: Wanted) -> Order:
                 for name in ("ncsnr", *sessions)
                 for h in HEMISPHERES
             ]
-    return Order(_NSD, NSD_AGREEMENT, list(dict.fromkeys(items)))
+    return DownloadPlan(_NSD, NSD_AGREEMENT, list(dict.fromkeys(items)))
 
 
-def _ucf101(wanted: Wanted) -> Order:
+def _ucf101(request: FetchRequest) -> DownloadPlan:
     items = [Item("UCF101TrainTestSplits-RecognitionTask.zip", 1e5), Item("UCF101.rar", 7e9)]
-    unpack = f"Unpack the videos with: unrar x {wanted.folder / 'UCF101.rar'} {wanted.folder}"
-    return Order(_UCF, "UCF101 is for research; cite Soomro, Zamir and Shah (2012).", items, unpack)
+    unpack = f"Unpack the videos with: unrar x {request.folder / 'UCF101.rar'} {request.folder}"
+    return DownloadPlan(
+        _UCF, "UCF101 is for research; cite Soomro, Zamir and Shah (2012).", items, unpack
+    )
 
 
-def _cifar10(wanted: Wanted) -> Order:
+def _cifar10(request: FetchRequest) -> DownloadPlan:
     from torchvision.datasets import CIFAR10
 
     address, _, name = CIFAR10.url.rpartition("/")
-    use = f"Probe with: --task objects --data {wanted.folder / name}"
-    return Order(
+    use = f"Probe with: --task objects --data {request.folder / name}"
+    return DownloadPlan(
         address,
         "If you use CIFAR-10, cite Krizhevsky (2009).",
         [Item(name, 1.7e8, f"md5:{CIFAR10.tgz_md5}")],
@@ -125,16 +134,16 @@ def _cifar10(wanted: Wanted) -> Order:
     )
 
 
-def _weights(names: Sequence[str]) -> Order:
+def _weights(names: Sequence[str]) -> DownloadPlan:
     items = [
         Item(f"{published.FILES[name][0]}.pth.tar", 4e6, published.FILES[name][1]) for name in names
     ]
-    return Order(
+    return DownloadPlan(
         published.ADDRESS, "These are the authors' weights; cite Bakhtiari et al. (2021).", items
     )
 
 
-_SOURCES: dict[str, tuple[Callable[[Wanted], Order], Sequence[str]]] = {
+_SOURCES: dict[str, tuple[Callable[[FetchRequest], DownloadPlan], Sequence[str]]] = {
     "allen": (_allen, ("subjects", "areas", "stimulus", "signal", "depths", "cre")),
     "nsd": (_nsd, ("subjects", "space")),
     "ucf101": (_ucf101, ()),
@@ -163,12 +172,23 @@ def fetch(
     ----------
     name
         "allen", "nsd", "ucf101", "cifar10", "weights", or one published model such as "cpc-2p".
+    out
+        The folder to download into.
+    subjects, areas
+        Fetch only these.
     accept_agreement
         For NSD: you have accepted its data access agreement.
+    confirm
+        Called before any large download; nothing is fetched unless it returns True.
     mirror
         Another server with the same layout.
     options
         As for `load_dataset`.
+
+    Returns
+    -------
+    Path
+        The folder.
     """
     require_known("download", name, [*_SOURCES, "weights", *published.FILES])
     make, narrowing = _SOURCES.get(
@@ -180,14 +200,14 @@ def fetch(
     folder = (
         Path(out).expanduser() if out else Path(name) if name in _SOURCES else published.folder()
     )
-    order = make(Wanted(folder, mirror, subjects, areas, options))
-    if not order.items:
+    plan = make(FetchRequest(folder, mirror, subjects, areas, options))
+    if not plan.items:
         raise InputError(f"Nothing in {name} fits that choice.")
-    missing = [item for item in order.items if not (folder / item.name).exists()]
+    missing = [item for item in plan.items if not (folder / item.name).exists()]
     size = sum(item.n_bytes for item in missing)
     say(
-        f"{len(missing):,} of {len(order.items):,} files are not yet in {folder}: about "
-        f"{format_size(size)}.\n{order.terms}"
+        f"{len(missing):,} of {len(plan.items):,} files are not yet in {folder}: about "
+        f"{format_size(size)}.\n{plan.terms}"
     )
     if name == "nsd" and not accept_agreement:
         raise InputError("Once you have accepted NSD's agreement, say so with --accept-agreement.")
@@ -195,11 +215,26 @@ def fetch(
         raise InputError("Nothing was downloaded; --yes goes ahead without asking.")
     folder.mkdir(parents=True, exist_ok=True)
     require_disk(folder, size, f"Downloading {name}", advice="choose another folder")
-    for item in order.items:
-        path = download(f"{mirror or order.address}/{item.name}", folder / item.name, item.checksum)
+    _download_items(plan.items, mirror or plan.address, folder)
+    say(plan.afterwards or f"Done: {folder}")
+    return folder
+
+
+def _download_items(items: Sequence[Item], address: str, folder: Path) -> None:
+    absent = []
+    for item in items:
+        try:
+            path = download(f"{address}/{item.name}", folder / item.name, item.checksum)
+        except NotOnServerError:
+            if not item.optional:
+                raise
+            absent.append(item.name)
+            continue
         if path.suffix == ".zip":
             # zipfile drops any part of a name that would lead outside the folder.
             with reading(path), zipfile.ZipFile(path) as archive:
                 archive.extractall(folder)
-    say(order.afterwards or f"Done: {folder}")
-    return folder
+    if len(absent) == len(items):
+        raise InputError(f"{address} has none of the files, such as {absent[0]}; check --mirror.")
+    if absent:
+        say(f"Left out, as the server does not have them: {some(absent, 20)}.")

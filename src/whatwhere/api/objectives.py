@@ -18,6 +18,7 @@ from whatwhere.models.load import load_model
 from whatwhere.models.model import Model
 from whatwhere.models.pathways import BLOCK_FRAMES
 from whatwhere.models.untrained import untrained_twin
+from whatwhere.storage.hashing import digest
 from whatwhere.storage.memory import Budget
 from whatwhere.training.run_folder import read_config
 from whatwhere.vocabulary import UNTRAINED
@@ -35,19 +36,25 @@ def compare_objectives(
     """`runs` are named as "ours-seed3". Those that start from the same weights share a control."""
     models: list[Model] = []
     controls: dict[str, Model] = {}
-    seeds, probes = {}, []
+    seeds: dict[str, tuple[str, int]] = {}
+    probes = []
     for name, folder in runs.items():
-        own_seed = read_config(folder)["seed"]
-        run = name.removesuffix(f"-seed{own_seed}")
-        models.append(model := replace(load_model(folder), name=name))
-        seeds[name] = (run, own_seed)
+        run_seed = read_config(folder)["seed"]
+        run = name.removesuffix(f"-seed{run_seed}")
+        model = replace(load_model(folder), name=name)
+        models.append(model)
+        seeds[name] = (run, run_seed)
         steps = predicted_steps(model, folder, None, samples, seed, device).tables["probe"]
         probes.append(steps[:1])
         control = untrained_twin(model, seed)
-        if (digest := weights_digest(control.module)) not in controls:
-            label = f"{UNTRAINED} {run}" if (UNTRAINED, own_seed) in seeds.values() else UNTRAINED
-            controls[digest] = control = replace(control, name=f"{label}-seed{own_seed}")
-            seeds[control.name] = (label, own_seed)
+        identity = digest(weights_digest(control.module), control.preprocessing())
+        if identity not in controls:
+            label = UNTRAINED
+            while f"{label}-seed{run_seed}" in {*seeds, *runs}:
+                label = f"{label} {run}"
+            control = replace(control, name=f"{label}-seed{run_seed}")
+            controls[identity] = control
+            seeds[control.name] = (label, run_seed)
             probes.append(steps[1:2].assign(model=control.name))
     models += controls.values()
     extractors = _at_the_ends(models, device, Budget(memory))

@@ -2,6 +2,8 @@
 
 import atexit
 import gc
+import io
+import os
 import sys
 from typing import Annotated
 
@@ -10,6 +12,8 @@ import typer
 import whatwhere as ww
 from whatwhere.cli import jobs, models, scoring
 from whatwhere.errors import InputError
+from whatwhere.limits import usable_cores
+from whatwhere.progress import SPELL_OUT
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -50,7 +54,19 @@ def root(
     """Train models of the ventral and dorsal streams, and score any network against brains."""
 
 
+def _suit_machine() -> None:
+    # On Windows, a redirected stream has a code page that lacks τ and many users' names.
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors=SPELL_OUT)
+    # PyTorch and BLAS do not see a container's quota. They read this when they load, which is later.
+    n_cores = usable_cores()
+    if n_cores < (os.process_cpu_count() or 1):
+        os.environ.setdefault("OMP_NUM_THREADS", str(n_cores))
+
+
 def main() -> None:
+    _suit_machine()
     # The libraries make many objects as they load, and looking through them for cycles, then and
     # again at exit, slows a short command.
     gc.set_threshold(100_000)

@@ -94,6 +94,11 @@ def _recording(folder: Path, files: dict[int, Path]) -> Recording:
         if match := _IMAGE.fullmatch(path.name):
             if not 1 <= int(match[1]) <= len(shown):
                 raise InputError(f"{path} has no row in {paths[0]}, which has {len(shown):,}.")
+            if shown[int(match[1]) - 1] not in (-1, int(match[2])):
+                raise InputError(
+                    f"{images} has two images for row {int(match[1])}, one being {path.name}; "
+                    "remove the one that is not this subject's."
+                )
             shown[int(match[1]) - 1] = int(match[2])
             files.setdefault(int(match[2]), path)
     if len(missing := np.flatnonzero(shown < 0)):

@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,7 +24,7 @@ from whatwhere.datasets.allen_sessions import (
 from whatwhere.datasets.dataset import Dataset, Recording, units_by_area
 from whatwhere.datasets.stimuli import LazyFrame, Stimulus, media_files
 from whatwhere.datasets.traces import Traces, until_next_onset
-from whatwhere.errors import InputError, require_known
+from whatwhere.errors import InputError, require_known, some
 from whatwhere.progress import Progress
 from whatwhere.stats.repeats import mean_by_stimulus, repeat_numbers
 from whatwhere.storage.hashing import digest
@@ -46,6 +46,8 @@ SESSIONS = {
 }
 BLOCK_FRAMES, SCENE_SECONDS = 15, 0.5
 ANY = "any"
+NO_CONTAINER = "listed without a container"
+NO_EVENTS = "without events (--signal dff reads them)"
 
 
 @dataclass(frozen=True)
@@ -82,11 +84,9 @@ class Choice:
             )
         if limits and experiment.depth is None:
             return f"of unknown depth (add {INDEX}, or pass --depths any)"
-        return (
-            "at other depths"
-            if limits and not limits[0] <= (experiment.depth or 0) <= limits[-1]
-            else ""
-        )
+        if limits and not limits[0] <= (experiment.depth or 0) <= limits[-1]:
+            return "at other depths"
+        return "" if experiment.has_container else NO_CONTAINER
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,37 +122,36 @@ def read_allen(
     index = read_index(root / INDEX) if (root / INDEX).exists() else {}
     # The other NWB 2 file of an experiment holds its raw imaging.
     files = [path for path in media_files(root, [".nwb"]) if not path.name.endswith("_ophys.nwb")]
-    left_out, used, template = Counter[str](), set[str](), None
+    left_out: dict[str, list[str]] = defaultdict(list)
+    used: set[str] = set()
+    template = None
     by_mouse: dict[str, list[_Binned]] = defaultdict(list)
     with Progress("Reading experiments", len(files)) as progress:
         for path in files:
             progress.advance()
             experiment = describe(path, index)
-            why = choice.objection(experiment, areas) or "copies of others" * (
-                experiment.id in used
-            )
-            why = why or "of other mice" * bool(subjects and experiment.mouse not in subjects)
-            session = (
-                "" if why else read_session(path, experiment.id, choice.stimulus, choice.signal)
-            )
+            reason = choice.objection(experiment, areas)
+            if experiment.id in used:
+                reason = "copies of others"
+            elif not reason and subjects and experiment.mouse not in subjects:
+                reason = "of other mice"
+            if reason:
+                left_out[reason].append(experiment.id)
+                continue
+            session = read_session(path, experiment.id, choice.stimulus, choice.signal)
             if isinstance(session, str):
-                left_out[
-                    why
-                    or (
-                        "without events (--signal dff reads them)"
-                        if session
-                        else f"without {choice.stimulus}"
-                    )
-                ] += 1
+                left_out[NO_EVENTS if session else f"without {choice.stimulus}"].append(
+                    experiment.id
+                )
                 continue
             template = read_template(path, choice.stimulus) if template is None else template
             by_mouse[experiment.mouse].append(_bin(session, experiment, len(template), choice))
             used.add(experiment.id)
-    note = (
-        f"{len(used)} of {len(files)} experiments are used"
-        + "".join(f"; {n} are {why}" for why, n in left_out.items())
-        + "."
-    )
+    clauses = [f"{len(used)} of {len(files)} experiments are used"]
+    for reason, ids in left_out.items():
+        named = f": {some(ids)}" if reason in (NO_EVENTS, NO_CONTAINER) else ""
+        clauses.append(f"{len(ids)} are {reason}{named}")
+    note = "; ".join(clauses) + "."
     if template is None:
         raise InputError(f"In {root}, {note}")
     if choice.stimulus == SCENES:

@@ -2,7 +2,7 @@
 
 import json
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,8 @@ from whatwhere.storage.hashing import digest, file_stamp
 
 INDEX = "ophys_experiments.json"
 SCENES = "natural_scenes"
+UNKNOWN_MOUSE = "unknown"
+"""One subject for all experiments that name no mouse: they cannot be counted as independent."""
 _PIPELINE = "processing/brain_observatory_pipeline"
 
 
@@ -31,28 +33,44 @@ class Experiment:
     mouse: str
     failed: bool = False
     kind: str = ""
+    has_container: bool = True
+    """False where the index lists it without one, so that its quality is not on record."""
+
+
+def _field(record: Any, *keys: str) -> Any:
+    """The value under nested `keys`, or None if any is missing or null."""
+    for key in keys:
+        record = record.get(key) if isinstance(record, dict) else None
+    return record
+
+
+def _listed_experiment(record: dict[str, Any]) -> Experiment:
+    donor = _field(record, "specimen", "donor")
+    drivers = [
+        _field(line, "name") or ""
+        for line in _field(donor, "transgenic_lines") or ()
+        if _field(line, "transgenic_line_type_name") == "driver"
+    ]
+    return Experiment(
+        id=str(record["id"]),
+        area=_field(record, "targeted_structure", "acronym") or "",
+        depth=_field(record, "imaging_depth"),
+        cre=next((name for name in drivers if "Cre" in name), ""),
+        mouse=str(_field(donor, "external_donor_name") or ""),
+        failed=bool(_field(record, "experiment_container", "failed")),
+        kind=_field(record, "stimulus_name") or "",
+        has_container=bool(_field(record, "experiment_container")),
+    )
 
 
 def read_index(path: Path) -> dict[str, Experiment]:
-    experiments = {}
+    """By id. The index also lists other projects' experiments, which may lack any field."""
     with reading(path):
-        for record in json.loads(path.read_text("utf-8")):
-            donor = record["specimen"]["donor"]
-            drivers = (
-                line["name"]
-                for line in donor["transgenic_lines"]
-                if line["transgenic_line_type_name"] == "driver"
-            )
-            experiments[str(record["id"])] = Experiment(
-                str(record["id"]),
-                record["targeted_structure"]["acronym"],
-                record["imaging_depth"],
-                next((name for name in drivers if "Cre" in name), ""),
-                str(donor["external_donor_name"]),
-                bool((record["experiment_container"] or {}).get("failed", True)),
-                record["stimulus_name"],
-            )
-    return experiments
+        records = json.loads(path.read_text("utf-8"))
+        if not isinstance(records, list):
+            raise ValueError("it is not a list of experiments")
+    listed = [_listed_experiment(record) for record in records if _field(record, "id") is not None]
+    return {experiment.id: experiment for experiment in listed}
 
 
 def _text(file: h5py.File, *names: str) -> str:
@@ -61,21 +79,28 @@ def _text(file: h5py.File, *names: str) -> str:
 
 
 def describe(path: Path, index: dict[str, Experiment]) -> Experiment:
-    """From the index where it has the experiment, and otherwise from the file."""
+    """From the index, and from the file whatever the index does not state."""
     named = re.search(r"ses-(\d+)|^(\d+)$", path.stem)
-    if named and (known := index.get(named[1] or named[2])):
-        return known
+    number = (named[1] or named[2]) if named else ""
+    listed = index.get(number)
+    if listed and all((listed.area, listed.depth, listed.cre, listed.mouse)):
+        return listed
     with reading(path), h5py.File(path) as file:
-        number = named[1] or named[2] if named else _text(file, "general/session_id") or path.stem
+        # A path, as two folders may each hold a session.nwb.
+        number = number or _text(file, "general/session_id") or str(path)
         plane = "general/optophysiology/imaging_plane_1"
+        area = _text(file, f"{plane}/location", "general/optophysiology/ImagingPlane/location")
         depth = re.search(r"\d+", _text(file, f"{plane}/imaging depth"))
-        return index.get(number) or Experiment(
-            number,
-            _text(file, f"{plane}/location", "general/optophysiology/ImagingPlane/location"),
-            int(depth[0]) if depth else None,
-            _text(file, "general/subject/genotype").split(";")[0].split("/")[0].strip(),
-            _text(file, "general/subject/subject_id") or f"experiment{number}",
-        )
+        cre = _text(file, "general/subject/genotype").split(";")[0].split("/")[0].strip()
+        mouse = _text(file, "general/subject/subject_id")
+    listed = index.get(number) or Experiment(number, "", None, "", "")
+    return replace(
+        listed,
+        area=listed.area or area,
+        depth=listed.depth or (int(depth[0]) if depth else None),
+        cre=listed.cre or cre,
+        mouse=listed.mouse or mouse or UNKNOWN_MOUSE,
+    )
 
 
 @dataclass(frozen=True)
@@ -92,8 +117,10 @@ class Session:
 def read_session(path: Path, number: str, stimulus: str, signal: str) -> Session | str:
     """Or why it cannot serve: "" if it did not show `stimulus`, or that it has no events."""
     # A tenth of the events is wanted, but their archive can only be unpacked whole.
-    cache, archive = Cache(), _events_beside(path, number) if signal == "events" else None
-    key = digest("session-1", [file_stamp(own) for own in (path, archive) if own], stimulus, signal)
+    cache = Cache()
+    archive = _events_beside(path, number) if signal == "events" else None
+    stamps = [file_stamp(source) for source in (path, archive) if source]
+    key = digest("session-1", stamps, stimulus, signal)
     if known := cache.load(key):
         return Session(**known)
     session = _read_session(path, archive, stimulus, signal)
@@ -147,7 +174,8 @@ def _read_session(path: Path, archive: Path | None, stimulus: str, signal: str) 
 
 def _events_beside(path: Path, number: str) -> Path | None:
     folders = (path.parent, path.parent.parent / "ophys_experiment_events")
-    return next(filter(Path.exists, (own / f"{number}_events.npz" for own in folders)), None)
+    name = f"{Path(number).stem}_events.npz"
+    return next(filter(Path.exists, (folder / name for folder in folders)), None)
 
 
 def _read_events(archive: Path) -> FloatArray:

@@ -70,16 +70,30 @@ def is_nsd(root: Path) -> bool:
     return any((root / name).is_dir() for name in ("nsddata", "nsddata_betas", "nsddata_stimuli"))
 
 
+def _beta_folders(root: Path, space: str) -> dict[str, Path]:
+    """By subject, those that hold a session."""
+    subjects = [path.name for path in root.glob("nsddata_betas/ppdata/subj[0-9][0-9]")]
+    folders = {subject: root / BETAS.format(subject=subject, space=space) for subject in subjects}
+    return {
+        subject: folder
+        for subject, folder in folders.items()
+        if any(_SESSION.fullmatch(path.name) for path in folder.glob("*"))
+    }
+
+
 def read_nsd(root: Path, subjects: Sequence[str] | None, space: str | None) -> Dataset:
-    """Each subject's volumes, or else surfaces, unless `space` says which."""
+    """Volumes, or surfaces if more of the subjects have those, unless `space` says which."""
     if space:
         require_known("space", space, (VOLUME, SURFACE))
+    present = {name: _beta_folders(root, name) for name in (VOLUME, SURFACE)}
+    every_subject = sorted({*present[VOLUME], *present[SURFACE]})
+    asked = subjects or every_subject
+    first = space or max(present, key=lambda name: len(present[name].keys() & asked))
     found: dict[str, tuple[str, Path]] = {}
-    for subject in sorted(path.name for path in root.glob("nsddata_betas/ppdata/subj[0-9][0-9]")):
-        for name in [space] if space else (VOLUME, SURFACE):
-            folder = root / BETAS.format(subject=subject, space=name)
-            if any(_SESSION.fullmatch(path.name) for path in folder.glob("*")):
-                found.setdefault(subject, (name, folder))
+    for subject in every_subject:
+        for name in [space] if space else (first, VOLUME, SURFACE):
+            if subject in present[name]:
+                found.setdefault(subject, (name, present[name][subject]))
     if not found:
         expected = root / BETAS.format(subject="subj01", space=space or VOLUME)
         raise InputError(f"{root} has no betas; they are expected in folders such as {expected}.")
@@ -95,6 +109,11 @@ def read_nsd(root: Path, subjects: Sequence[str] | None, space: str | None) -> D
             - 1
         )
     notes: list[str] = []
+    for subject in asked:
+        if subject not in found:
+            notes.append(f"{subject} has no betas in {space}, and is left out.")
+        elif not space and present[VOLUME] and present[SURFACE]:
+            notes.append(f"{subject} is read in {found[subject][0]}; --space chooses.")
     recordings = {
         subject: _recording(root, subject, *found[subject], shown, notes)
         for subject in found

@@ -10,6 +10,7 @@ from whatwhere import references
 from whatwhere.errors import InputError, first_line
 from whatwhere.models import published
 from whatwhere.models.model import Model
+from whatwhere.models.slowfast import FRAME_RATE, N_FAST_FRAMES, SlowFast
 from whatwhere.storage.download import download
 
 SIMCLR = (
@@ -41,48 +42,18 @@ def simclr() -> Model:
     return Model(network, name="simclr", citation=references.CHEN)
 
 
-class SlowFast(nn.Module):
-    """Takes the fast pathway's 32 frames, and gives 8 of them to the slow one."""
-
-    pathway_names = ("slow", "fast")
-
-    def __init__(self, network: nn.Module) -> None:
-        super().__init__()
-        self.network = network
-        self.slow, self.fast = (
-            nn.ModuleDict({f"stage{n}": nn.Identity() for n in range(1, 6)}) for _ in range(2)
-        )
-
-    def forward(self, clips: Tensor) -> Tensor:
-        both = [clips[:, :, torch.linspace(0, clips.shape[2] - 1, 8).long()], clips]
-        for stage, slow, fast in zip(
-            self.network.get_submodule("blocks").children(),
-            self.slow.values(),
-            self.fast.values(),
-            strict=False,
-        ):
-            both = stage(both)
-            both = [slow(both[0]), fast(both[1])]
-        return both[0]
-
-
 def slowfast() -> Model:
-    try:
-        from pytorchvideo.models.hub import slowfast_r50
-    except ImportError:
-        raise InputError(
-            'SlowFast needs pytorchvideo; install it with pip install ".[slowfast]".'
-        ) from None
-    network = slowfast_r50()
-    _load(network, SLOWFAST, "slowfast-8x8-r50.pyth", "model_state")
+    module = SlowFast()
+    _load(module.network, SLOWFAST, "slowfast-8x8-r50.pyth", "model_state")
     return Model(
-        SlowFast(network),
+        module,
         name="slowfast",
-        frames=32,
+        frames=N_FAST_FRAMES,
+        frame_rate=FRAME_RATE,
         size=256,
         mean=0.45,
         std=0.225,
         layers=["slow.*", "fast.*"],
         citation=references.FEICHTENHOFER,
-        untrained=lambda _seed: SlowFast(slowfast_r50()),
+        untrained=lambda _seed: SlowFast(),
     )

@@ -2,6 +2,7 @@
 
 import pickle
 import re
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +11,10 @@ import torch
 from torch import Tensor
 
 from whatwhere.errors import InputError
-from whatwhere.models.pathways import Architecture, PathwayNetwork, untrained
-from whatwhere.models.runs import backbone_weights
+from whatwhere.models.model import Model
+from whatwhere.models.pathways import Architecture, PathwayNetwork
+from whatwhere.models.runs import ACTION_PAPER_INPUT, backbone_weights
+from whatwhere.models.seeding import seeded
 from whatwhere.storage.cache import cache_folder
 
 ADDRESS = (
@@ -31,6 +34,9 @@ FILES = {
     ),
 }
 """Each model's file, and its SHA-256 where known."""
+
+FRAME_RATE = 25 / 3
+"""Of CPC's training: every third frame of UCF101's 25 a second. That of the others is not stated."""
 
 _RENAMES = [
     (r"^(module\.backbone|visualnet)\.", "backbone."),
@@ -86,14 +92,29 @@ def read_weights(path: Path) -> dict[str, Tensor]:
     return weights
 
 
-def network_from(weights: dict[str, Tensor], path: Path) -> PathwayNetwork:
-    own = backbone_weights(weights)
-    pathways = len({name.split(".")[0] for name in own if name.startswith("path")})
-    network = untrained(Architecture(pathways if pathways in (1, 2, 4) else 2), seed=0)
+class PublishedNetwork(PathwayNetwork):
+    """The pathway network, with what is known of the input that its authors gave it."""
+
+    recognises_actions = False
+
+    def as_model(self, name: str) -> Model:
+        model = super().as_model(name)
+        if self.recognises_actions:
+            return replace(model, paper_input=ACTION_PAPER_INPUT)
+        return replace(model, frame_rate=FRAME_RATE)
+
+
+def network_from(weights: dict[str, Tensor], path: Path) -> PublishedNetwork:
+    backbone = backbone_weights(weights)
+    n_pathways = len({name.split(".")[0] for name in backbone if name.startswith("path")})
     try:
-        network.load_state_dict(own)
-    except RuntimeError as error:
+        with seeded(0):
+            network = PublishedNetwork(Architecture(n_pathways))
+        network.load_state_dict(backbone)
+    except (RuntimeError, InputError) as error:
         raise _not_published(path) from error
+    # An action network has a linear classifier where CPC has its GRU.
+    network.recognises_actions = "linear.weight" in weights
     return network
 
 

@@ -1,5 +1,6 @@
 """The weights format of our own runs: safetensors, with a description of the network inside."""
 
+import contextlib
 import json
 from collections.abc import Callable, Mapping
 from dataclasses import fields, replace
@@ -15,10 +16,14 @@ from whatwhere.models import grnn, image_networks, pathways
 from whatwhere.models.model import Model
 from whatwhere.models.seeding import seeded
 from whatwhere.storage.atomic import atomic_path
+from whatwhere.vocabulary import WORLD
 
 FORMAT = 1
 WEIGHTS = "model.safetensors"
+CONFIG = "config.json"
 BACKBONE = "backbone."
+ACTION_PAPER_INPUT = {"mean": 123 / 255, "std": 75 / 255}
+"""How Bakhtiari et al. (2021) normalise the stimuli for their action-recognition networks."""
 
 NETWORKS: dict[str, tuple[Any, Callable[[Any], Any]]] = {
     "pathways": (pathways.Architecture, pathways.PathwayNetwork),
@@ -48,8 +53,10 @@ def save_tensors(path: Path, tensors: Mapping[str, Tensor], description: Mapping
 def load_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
     try:
         with safetensors.safe_open(path, "pt") as file:
-            description, names = json.loads((file.metadata() or {})["whatwhere"]), file.keys()
-            tensors = {name: file.get_tensor(name) for name in names}
+            description = json.loads((file.metadata() or {})["whatwhere"])
+            names = file.keys()
+            # Copy: the tensors map the file, and Windows will not replace a mapped file.
+            tensors = {name: file.get_tensor(name).clone() for name in names}
     except (safetensors.SafetensorError, KeyError, ValueError) as error:
         raise InputError(
             f"{path} is damaged, or was not written by whatwhere ({first_line(error)})."
@@ -72,8 +79,36 @@ def backbone_weights(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
     }
 
 
+def training_frame_rate(config: Mapping[str, Any]) -> float | None:
+    """Frames a second of a run's videos. Images and the generated world have no such rate."""
+    interval = config["settings"].get("frame_interval")
+    return 1 / interval if interval and config["data"] != WORLD else None
+
+
+def run_config(weights: Path, description: Mapping[str, Any]) -> dict[str, Any] | None:
+    """The settings of the run that a weights file is in, if they describe that file's network."""
+    for folder in weights.absolute().parents[:2]:
+        with contextlib.suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
+            config: dict[str, Any] = json.loads((folder / CONFIG).read_text("utf-8"))
+            settings = config["settings"]
+            architecture = description["architecture"].items()
+            same_network = all(settings.get(name, value) == value for name, value in architecture)
+            if same_network and config["seed"] == description["seed"]:
+                return config
+    return None
+
+
+def _frame_rate(weights: Path, description: Mapping[str, Any]) -> float | None:
+    """From the weights file; or, if that does not state it, from the run that the file is in."""
+    if "frame_rate" in description:
+        return description["frame_rate"]
+    config = run_config(weights, description)
+    return training_frame_rate(config) if config else None
+
+
 def load_run(path: Path) -> Model:
-    tensors, description = load_tensors(weights_file(path))
+    weights = weights_file(path)
+    tensors, description = load_tensors(weights)
 
     def start(_seed: int = 0) -> Any:
         return new_backbone(
@@ -83,4 +118,11 @@ def load_run(path: Path) -> Model:
     model: Model = start().as_model("")
     model.module.load_state_dict(backbone_weights(tensors))
     name = path.resolve().name if path.is_dir() else path.stem
-    return replace(model, name=name, untrained=start)
+    recognises_actions = "classifier.weight" in tensors
+    return replace(
+        model,
+        name=name,
+        untrained=start,
+        frame_rate=_frame_rate(weights, description),
+        paper_input=ACTION_PAPER_INPUT if recognises_actions else {},
+    )

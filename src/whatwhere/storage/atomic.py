@@ -2,11 +2,13 @@
 
 import contextlib
 import os
+import time
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
 
 PART = ".part"
+_WAIT_SECONDS = (0.01, 0.05, 0.2, 0.5)
 
 
 def part_beside(path: Path) -> Path:
@@ -20,6 +22,17 @@ def flush_to_disk(path: Path) -> None:
         os.fsync(file.fileno())
 
 
+def replace_file(source: Path, target: Path) -> None:
+    """Rename, waiting out a brief lock: on Windows, any reader or virus scanner holds one."""
+    for seconds in _WAIT_SECONDS:
+        try:
+            source.replace(target)
+            return
+        except PermissionError:
+            time.sleep(seconds)
+    source.replace(target)
+
+
 @contextlib.contextmanager
 def atomic_path(path: Path) -> Iterator[Path]:
     """Yield a path to write to, which takes the place of `path` if the block ends well."""
@@ -27,6 +40,6 @@ def atomic_path(path: Path) -> Iterator[Path]:
     try:
         yield part
         flush_to_disk(part)
-        part.replace(path)
+        replace_file(part, path)
     finally:
         part.unlink(missing_ok=True)

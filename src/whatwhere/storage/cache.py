@@ -20,7 +20,7 @@ import platformdirs
 import safetensors.numpy
 import xxhash
 
-from whatwhere.storage.atomic import PART, part_beside
+from whatwhere.storage.atomic import PART, part_beside, replace_file
 from whatwhere.storage.memory import parse_size, require_disk
 
 DEFAULT_LIMIT = "20GB"
@@ -107,10 +107,21 @@ class Cache:
                 writer = EntryWriter(file)
                 yield writer
                 n_bytes = writer.finish()
-            part.replace(path)
-            writer.entry = Entry(path.open("rb", buffering=0), n_bytes, writer.description)
+            writer.entry = self._publish(part, key, n_bytes, writer.description)
         finally:
             part.unlink(missing_ok=True)
+
+    def _publish(self, part: Path, key: str, n_bytes: int, description: dict[str, Any]) -> Entry:
+        path = self.folder / key
+        try:
+            part.replace(path)
+        except PermissionError:
+            # Windows will not replace an open entry. One of the same key holds the same data.
+            existing = self.open(key)
+            if existing:
+                return existing
+            replace_file(part, path)
+        return Entry(path.open("rb", buffering=0), n_bytes, description)
 
     def arrays(
         self, key: str, make: Callable[[], Mapping[str, np.ndarray]]

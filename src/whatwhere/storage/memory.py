@@ -11,6 +11,7 @@ from pathlib import Path
 import psutil
 
 from whatwhere.errors import InputError
+from whatwhere.limits import memory_left
 
 _UNITS = {"k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
 _BINARY = {"k": 2**10, "m": 2**20, "g": 2**30, "t": 2**40}
@@ -33,12 +34,17 @@ def format_size(n_bytes: float) -> str:
 
 
 class Budget:
-    """A limit on this process's resident memory. By default, half of what is free."""
+    """A limit on this process's resident memory.
+
+    By default, half of what is free, within the limits of a container or a SLURM job.
+    """
 
     def __init__(self, memory: str | float | None = None, *, default_share: float = 0.5) -> None:
         self._process = psutil.Process()
         if memory is None:
-            self.total = self._used() + int(default_share * psutil.virtual_memory().available)
+            used = self._used()
+            free = min(psutil.virtual_memory().available, memory_left(used))
+            self.total = used + int(default_share * free)
         else:
             self.total = parse_size(memory)
 

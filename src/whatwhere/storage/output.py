@@ -16,7 +16,7 @@ from typing import Any
 from filelock import FileLock
 
 from whatwhere.errors import InputError, some
-from whatwhere.storage.atomic import flush_to_disk
+from whatwhere.storage.atomic import flush_to_disk, replace_file
 
 RECORD = "result.json"
 _WRITING, _WHOLE, _LOCK = ".whatwhere-writing", ".whatwhere-whole", ".whatwhere-lock"
@@ -98,5 +98,5 @@ def _finish_move(folder: Path) -> None:
         for name in _listed(whole):
             if (whole / name).exists():
                 (folder / name).parent.mkdir(parents=True, exist_ok=True)
-                (whole / name).replace(folder / name)
+                replace_file(whole / name, folder / name)
     shutil.rmtree(whole, ignore_errors=True)

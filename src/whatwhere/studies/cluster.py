@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from whatwhere.errors import InputError, first_line
+from whatwhere.progress import say
 from whatwhere.studies.steps import Step, perform
 
 SLURM = "slurm"
@@ -23,6 +24,10 @@ def slurm_options(table: Mapping[str, Any]) -> tuple[int, dict[str, Any]]:
     if missing := [key for key in ("cores", "memory") if key not in table]:
         raise InputError(f"In the study, slurm.{missing[0]} is needed.")
     options = {key: value for key, value in table.items() if key not in ("jobs", "gpus")}
+    if "walltime" not in table:
+        # dask-jobqueue would ask for 30 minutes.
+        options["job_directives_skip"] = ["#SBATCH -t "]
+        say("The study has no slurm.walltime, so its jobs get the queue's default time limit.")
     return int(table.get("jobs", 1)), options | {
         "cores": 1,
         "job_cpu": table["cores"],

@@ -2,6 +2,7 @@
 
 import importlib.resources
 import tomllib
+from collections import defaultdict
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -80,7 +81,14 @@ class Similarity(_OnBrains):
 
 
 class Specialisation(_Scored):
-    kind: Literal["seeds", "training", "units"]
+    kind: Literal["seeds", "training"]
+    ventral: str = "VISl"
+    dorsal: str = "VISam"
+
+
+class Units(_OnBrains):
+    kind: Literal["units"]
+    models: Annotated[list[str], Field(min_length=1)]
     ventral: str = "VISl"
     dorsal: str = "VISam"
 
@@ -99,7 +107,7 @@ class Objectives(_OnBrains):
     samples: PositiveInt | None = None
 
 
-Analysis = Compare | Areas | Similarity | Specialisation | Probe | Objectives
+Analysis = Compare | Areas | Similarity | Specialisation | Units | Probe | Objectives
 
 
 class Study(_Table):
@@ -111,6 +119,20 @@ class Study(_Table):
     ]
     slurm: dict[str, Any] = {}
     """For dask-jobqueue's SLURMCluster, and `jobs`."""
+
+
+def _require_distinct_folders(study: Study, source: str) -> None:
+    """Windows and macOS take names that differ only in case for the same folder."""
+    for group, tables in (("runs", study.runs), ("analyses", study.analyses)):
+        by_folder = defaultdict(list)
+        for name in tables:
+            by_folder[name.casefold().rstrip(".")].append(name)
+        for names in by_folder.values():
+            if len(names) > 1:
+                raise InputError(
+                    f"In {source}, the {group} {' and '.join(names)} would share a folder on some "
+                    "systems; rename one."
+                )
 
 
 def read_study(source: str, *, quick: bool, paths: Mapping[str, str]) -> tuple[Study, Path]:
@@ -149,6 +171,7 @@ def read_study(source: str, *, quick: bool, paths: Mapping[str, str]) -> tuple[S
             else f"is wrong: {fault['msg']}"
         )
         raise InputError(f"In {source}, {'.'.join(place)} {cause}.") from None
+    _require_distinct_folders(study, source)
     for name, where in paths.items():
         require_known("name of data", name, study.data)
         options = {} if study.data[name].simulated else study.data[name].options

@@ -8,14 +8,14 @@ from pathlib import Path
 import pandas as pd
 
 from whatwhere.analysis.record import base_record
-from whatwhere.api.result import Folder, check_output, load_result
+from whatwhere.api.result import Folder, check_output
 from whatwhere.errors import InputError, first_line
 from whatwhere.progress import say
-from whatwhere.report.page import Chapter, write_page
+from whatwhere.report.page import write_page
 from whatwhere.results.findings import Findings
 from whatwhere.storage import output
 from whatwhere.storage.memory import format_size
-from whatwhere.studies import file
+from whatwhere.studies import analyses, file
 from whatwhere.studies.cluster import on_cluster
 from whatwhere.studies.plan import Planner
 from whatwhere.studies.steps import Step, perform
@@ -34,12 +34,14 @@ def study(
     device: str | None = None,
     memory: str | None = None,
 ) -> pd.DataFrame:
-    """Do the steps of a study file that are not done yet, and write its report. Returns the steps.
+    """Do the steps of a study file that are not done yet, and write its report.
 
     Parameters
     ----------
     source
         A TOML file, "bakhtiari2021", "sarch2023" or "specialisation".
+    out
+        The folder for the runs, the analyses and the report.
     quick
         Train at the tiny preset, and apply the file's `quick` changes.
     published
@@ -52,13 +54,22 @@ def study(
         A Dask scheduler's address, or "slurm" to start a cluster from the file's [slurm] table.
     seed
         For the analyses. Runs have their own seeds.
+    device
+        "cpu", "cuda" and so on. By default the best that is present.
+    memory
+        A limit for each step, such as "8GB".
+
+    Returns
+    -------
+    DataFrame
+        Each analysis and its finding; under `dry_run`, each step with its state, time and disk.
     """
     check_output(out)
     folder = Path(out).expanduser()
     read, home = file.read_study(os.fspath(source), quick=quick, paths=data or {})
     plan = Planner(read, home, folder, published=published, seed=seed)
     steps = list(plan.steps.values())
-    pending = [step for step in steps if not step.is_done()]
+    pending = _pending(steps)
     if dry_run:
         return pd.DataFrame(
             {
@@ -88,6 +99,15 @@ def study(
     return _gather(read, plan, folder, quick, seed)
 
 
+def _pending(steps: Sequence[Step]) -> list[Step]:
+    """Those not done, and those whose runs are not. Runs come before the steps that need them."""
+    pending: dict[str, Step] = {}
+    for step in steps:
+        if any(name in pending for name in step.needs) or not step.is_done():
+            pending[step.name] = step
+    return list(pending.values())
+
+
 def _here(
     steps: Sequence[Step], device: str | None, memory: str | None
 ) -> Iterator[tuple[Step, BaseException | None]]:
@@ -105,15 +125,10 @@ def _here(
 
 def _gather(read: file.Study, plan: Planner, folder: Path, quick: bool, seed: int) -> pd.DataFrame:
     chapters = [
-        Chapter(
-            step.name,
-            step.spec.title or step.name,
-            step.spec.reported,
-            step.spec.show,
-            load_result(step.folder),
-        )
+        chapter
         for step in plan.steps.values()
         if not isinstance(step.spec, file.Run)
+        for chapter in analyses.chapters(step.name, step.spec, list(step.models), step.folder)
     ]
     notes = [
         "This is the quick form of the study. Its networks are tiny and barely trained, and its "

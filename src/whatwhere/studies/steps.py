@@ -1,27 +1,25 @@
-"""The steps of a study. Each can run in any process that sees the same folders."""
+"""The steps of a study, and when one is done. Each can run in any process that sees the folders."""
 
+import json
 import threading
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
 from filelock import FileLock
 
-from whatwhere.analysis import runs as of_runs
-from whatwhere.api import networks, scoring
-from whatwhere.api.objectives import compare_objectives
-from whatwhere.api.probing import probe
-from whatwhere.api.result import Result
-from whatwhere.api.simulation import simulate
-from whatwhere.api.training import train
-from whatwhere.datasets.dataset import Dataset
-from whatwhere.datasets.load import load_dataset
-from whatwhere.models.load import load_model
+from whatwhere.models.fingerprint import model_digest
+from whatwhere.models.load import is_built_in, load_model
 from whatwhere.models.model import Model
+from whatwhere.models.untrained import untrained_twin
 from whatwhere.storage.atomic import atomic_path
+from whatwhere.storage.hashing import digest, file_digest
 from whatwhere.studies import file
-from whatwhere.training.run_folder import METRICS, SNAPSHOTS
+from whatwhere.studies.analyses import analyse
+from whatwhere.studies.inputs import files_stamp, files_under
+from whatwhere.studies.training import train_run
+from whatwhere.training.run_folder import CONFIG, model_files, read_config
+from whatwhere.vocabulary import WORLD
 
 _DONE = ".whatwhere-step"
 # Steps on two threads of one worker would share PyTorch's random numbers.
@@ -39,19 +37,32 @@ class Step:
     """Each model's name, and what loads it."""
     needs: tuple[str, ...] = ()
     key: str = ""
-    """A digest of all that the result depends on."""
+    """A digest of what the result depends on, but for the models: those may not exist yet."""
     seconds: float = 0.0
     n_bytes: float = 0.0
     """Both are rough, for two cores."""
 
+    def load_models(self) -> list[Model]:
+        return [
+            replace(load_model(source, seed=self.seed), name=name)
+            for name, source in self.models.items()
+        ]
+
     def is_done(self) -> bool:
-        return (self.folder / _DONE).exists() and (self.folder / _DONE).read_text() == self.key
-
-
-def open_data(data: file.Data, **choice: Any) -> Dataset:
-    if data.simulated:
-        return load_dataset(simulate(data.simulated, **data.options).dataset, **choice)
-    return load_dataset(data.path, **choice, **data.options)
+        """Whether its results are as it left them, and nothing that it used has changed since."""
+        try:
+            record = json.loads((self.folder / _DONE).read_text("utf-8"))
+            if record["key"] != self.key or record["models"] is None:
+                return False
+            for name, written in record["results"].items():
+                if file_digest(self.folder / name) != written:
+                    return False
+        except OSError, ValueError, KeyError, TypeError:
+            return False
+        try:
+            return bool(record["models"] == _models_digest(self, self.load_models()))
+        except Exception:  # A user's model can raise anything; doing the step will report it.
+            return False
 
 
 def perform(step: Step, device: str | None, memory: str | None, *_needed: object) -> None:
@@ -62,82 +73,46 @@ def perform(step: Step, device: str | None, memory: str | None, *_needed: object
         if step.is_done():
             return
         (step.folder / _DONE).unlink(missing_ok=True)
-        shared: dict[str, Any] = {"seed": step.seed, "device": device, "memory": memory}
-        if isinstance(spec := step.spec, file.Run):
+        options: dict[str, Any] = {"seed": step.seed, "device": device, "memory": memory}
+        models = step.load_models()
+        record: dict[str, Any] = {"key": step.key, "models": _models_digest(step, models)}
+        if isinstance(step.spec, file.Run):
             assert step.data
-            train(
-                spec.objective,
-                step.data.path,
-                out=step.folder,
-                preset=spec.preset,
-                recipe=spec.recipe,
-                **shared,
-                **spec.settings,
-            )
+            train_run(step.spec, step.data, step.folder, options)
+            results = model_files(step.folder)
         else:
-            _analyse(step, spec, shared).save(step.folder)
+            analyse(step.spec, step.data, models, step.models, step.folder, options)
+            results = list(files_under(step.folder))
+        record["results"] = {
+            path.relative_to(step.folder).as_posix(): file_digest(path) for path in results
+        }
         with atomic_path(step.folder / _DONE) as part:
-            part.write_text(step.key)
+            part.write_text(json.dumps(record), "utf-8")
 
 
-def _analyse(step: Step, spec: file.Analysis, shared: dict[str, Any]) -> Result:
-    def named(models: dict[str, str]) -> list[Model]:
-        return [
-            replace(load_model(source, seed=step.seed), name=name)
-            for name, source in models.items()
-        ]
+def _models_digest(step: Step, models: list[Model]) -> str | None:
+    """None if a model cannot be identified, so that its step is never taken for done."""
+    probed = models if isinstance(step.spec, file.Probe) else []
+    identities = [model_digest(model) for model in models]
+    identities += [model_digest(untrained_twin(model, step.seed)) for model in probed]
+    if None in identities:
+        return None
+    declared = [repr(model.paper_input) for model in models]
+    return digest(identities, declared, [_run_digest(step, s) for s in step.models.values()])
 
-    own = spec.model_dump(
-        exclude={
-            "kind",
-            "title",
-            "reported",
-            "show",
-            "data",
-            "subjects",
-            "areas",
-            "models",
-            "model",
-        }
-    )
-    if isinstance(spec, file.Probe):
-        (source,) = step.models.values()
-        model = source if spec.task == "prediction" else named(step.models)[0]
-        return probe(model, data=step.data.path if step.data else None, **own, **shared)
-    assert step.data
-    dataset = open_data(step.data, subjects=spec.subjects, areas=getattr(spec, "areas", None))
-    if isinstance(spec, file.Areas):
-        return scoring.areas(dataset, **own, seed=step.seed, memory=shared["memory"])
-    if isinstance(spec, file.Compare):
-        return scoring.compare(named(step.models), dataset, **own, **shared)
-    if isinstance(spec, file.Objectives):
-        folders = {name: Path(run) for name, run in step.models.items()}
-        return compare_objectives(folders, dataset, **own, **shared)
-    if isinstance(spec, file.Similarity):
-        return networks.similarity(named(step.models), dataset, **shared)
-    anchors = [own.pop("ventral"), own.pop("dorsal")]
-    if spec.kind == "units":
-        return networks.dorsal_units(
-            named(step.models), dataset, ventral=anchors[0], dorsal=anchors[1], **shared
-        )
-    if spec.kind == "seeds":
-        compared = scoring.compare(named(step.models), dataset, areas=anchors, **own, **shared)
-        last = {
-            name: pd.read_csv(Path(run) / METRICS).iloc[-1] for name, run in step.models.items()
-        }
-        top3 = {name: row["val_top3"] for name, row in last.items() if "val_top3" in row}
-        return Result.of(of_runs.seeds_that_split(compared, anchors[0], anchors[1], top3))
-    files = {
-        (name, int(path.stem.removeprefix("step-"))): str(path)
-        for name, run in step.models.items()
-        for path in sorted((Path(run) / SNAPSHOTS).glob("step-*.safetensors"))
-    }
-    snapshots = {f"{name} at {number}": (name, number) for name, number in files}
-    compared = scoring.compare(
-        named({label: files[key] for label, key in snapshots.items()}),
-        dataset,
-        areas=anchors,
-        **own,
-        **shared,
-    )
-    return Result.of(of_runs.over_training(compared, anchors[0], anchors[1], snapshots))
+
+def _run_digest(step: Step, source: str) -> list[str]:
+    """What some analyses read of a run besides its network: head, snapshots, measures and data."""
+    kind = step.spec.task if isinstance(step.spec, file.Probe) else getattr(step.spec, "kind", "")
+    reads_data = kind in ("objectives", "prediction", "correspondence")
+    if is_built_in(source) or not (reads_data or kind in ("seeds", "training")):
+        return []
+    path = Path(source)
+    for folder in (path, *path.parents[:2]):
+        if (folder / CONFIG).exists():
+            digests = [file_digest(part) for part in model_files(folder)]
+            data = read_config(folder)["data"]
+            if reads_data and data != WORLD:
+                digests.append(files_stamp(Path(data)))
+            return digests
+    return []

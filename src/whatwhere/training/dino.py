@@ -66,6 +66,7 @@ class DINO(Objective):
     """As in the method's paper, the network that is kept is the slow copy: the teacher."""
 
     settings_class, network = DINOSettings, "vit"
+    schedule_spans_run = True
     presets: ClassVar[dict[str, dict[str, Any]]] = {
         "tiny": {
             "depth": 1,
@@ -178,6 +179,9 @@ class DINO(Objective):
             - torch.special.entr(targets).sum(dim=-1).mean()
         )
         return {"loss": loss, "information": information, "spread": spread(features)}
+
+    def backbone_copies(self) -> list[nn.Module]:
+        return [self.student]
 
     def make_optimizer(self) -> torch.optim.Optimizer:
         trained = [parameter for parameter in self.parameters() if parameter.requires_grad]

@@ -21,7 +21,7 @@ from whatwhere.storage.memory import reusing_memory
 from whatwhere.training.gradients import differentiate, measure
 from whatwhere.training.launch import deferred_signals
 from whatwhere.training.objective import Batch, Objective
-from whatwhere.training.run_folder import RunFolder
+from whatwhere.training.run_folder import OtherRunError, RunFolder
 
 CHECKPOINT_SECONDS = 120
 
@@ -44,7 +44,7 @@ class Loop:
     def run(self) -> None:
         history, steps = self.history, self._settings.steps
         if history.step > steps:
-            raise InputError(
+            raise OtherRunError(
                 f"{self._run.path} is already at step {history.step:,}; ask for more steps "
                 f"than {steps:,}."
             )

@@ -4,7 +4,7 @@ import abc
 import copy
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar, Protocol, TypeAlias
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
 import pydantic
@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from whatwhere.errors import InputError, require_known
 from whatwhere.models.runs import new_backbone
 
-Batch: TypeAlias = Mapping[str, Tensor]
+type Batch = Mapping[str, Tensor]
 
 
 class Settings(pydantic.BaseModel, extra="forbid", frozen=True, allow_inf_nan=False):
@@ -48,6 +48,8 @@ class Objective(nn.Module, abc.ABC):
     recipes: ClassVar[dict[str, dict[str, Any]]] = {"default": {}, "paper": {}}
     network: ClassVar[str]
     """The kind of backbone, as `models.runs` knows it."""
+    schedule_spans_run: ClassVar[bool] = False
+    """Whether the learning rate at a step depends on how many steps there are."""
 
     settings: Any
     data: Data
@@ -89,6 +91,10 @@ class Objective(nn.Module, abc.ABC):
             return 8 * sum(
                 p.numel() for p in new_backbone(cls.network, own.model_dump(), 0).parameters()
             )
+
+    def backbone_copies(self) -> list[nn.Module]:
+        """Networks that must start with the backbone's weights, such as a student."""
+        return []
 
     def update(self, optimizer: torch.optim.Optimizer, step: int) -> None:
         """Change the weights, once the gradients of `step` (from 0) are known."""

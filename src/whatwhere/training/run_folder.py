@@ -12,16 +12,19 @@ import torch
 
 from whatwhere.errors import InputError, some
 from whatwhere.models import runs
+from whatwhere.progress import say
 from whatwhere.storage.atomic import PART, atomic_path
 from whatwhere.training.objective import Objective, Settings
 
-CONFIG, CHECKPOINT, METRICS, SNAPSHOTS = (
-    "config.json",
-    "checkpoint.safetensors",
-    "metrics.csv",
-    "snapshots",
-)
+CONFIG = runs.CONFIG
+CHECKPOINT = "checkpoint.safetensors"
+METRICS = "metrics.csv"
+SNAPSHOTS = "snapshots"
 _FREE_TO_CHANGE = ("steps", "validate_every", "snapshot_every")
+
+
+class OtherRunError(InputError):
+    """The folder holds a run that cannot go on as the one asked for."""
 
 
 @dataclass
@@ -34,12 +37,23 @@ class History:
     """The measures of each step since the last row."""
 
 
+def snapshot_files(folder: Path) -> dict[int, Path]:
+    """By step, rising."""
+    paths = (folder / SNAPSHOTS).glob("step-*.safetensors")
+    return dict(sorted((int(path.stem.removeprefix("step-")), path) for path in paths))
+
+
+def model_files(folder: Path) -> list[Path]:
+    """What analyses read of a finished run."""
+    return [folder / runs.WEIGHTS, folder / METRICS, *snapshot_files(folder).values()]
+
+
 def read_config(folder: Path) -> dict[str, Any]:
     try:
         config = json.loads((folder / CONFIG).read_text("utf-8"))
         _identity(config)
         later = config["format"] > runs.FORMAT
-    except (ValueError, KeyError, TypeError, AttributeError):
+    except ValueError, KeyError, TypeError, AttributeError:
         raise InputError(
             f"{folder / CONFIG} is damaged or not a run's; choose another folder."
         ) from None
@@ -90,7 +104,7 @@ class RunFolder:
                 else f"{name} {old.get(name)}, not {new[name]}"
                 for name in changed
             )
-            raise InputError(
+            raise OtherRunError(
                 f"{self.path} holds a run made with {'; '.join(what)}. Choose another folder, or "
                 "the same settings."
             )
@@ -132,8 +146,15 @@ class RunFolder:
             self.path / CHECKPOINT, weights | moments, description | {"history": asdict(history)}
         )
         runs.save_tensors(self.path / runs.WEIGHTS, weights, description)
-        with atomic_path(self.path / METRICS) as part:
-            pd.DataFrame(history.rows, columns=list(history.rows[-1])).to_csv(part, index=False)
+        metrics = pd.DataFrame(history.rows, columns=list(history.rows[-1]))
+        try:
+            with atomic_path(self.path / METRICS) as part:
+                metrics.to_csv(part, index=False)
+        except PermissionError:
+            if history.step == objective.settings.steps:
+                raise
+            # A spreadsheet on Windows locks the file. The next save writes every row again.
+            say(f"{self.path / METRICS} is open in another program, and was not updated.")
 
     def snapshot(self, objective: Objective, step: int) -> None:
         path = self.path / SNAPSHOTS / f"step-{step:06}.safetensors"
@@ -146,6 +167,7 @@ class RunFolder:
             "architecture": architecture,
             "seed": self._config["seed"],
             "step": step,
+            "frame_rate": runs.training_frame_rate(self._config),
         }
 
 

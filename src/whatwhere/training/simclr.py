@@ -42,6 +42,7 @@ class LARS(torch.optim.SGD):
 
 class SimCLR(Objective):
     settings_class, network = SimCLRSettings, "resnet"
+    schedule_spans_run = True
     presets: ClassVar[dict[str, dict[str, Any]]] = {
         "tiny": {
             "depth": 10,

@@ -3,18 +3,15 @@
 import contextlib
 import importlib.metadata
 from collections.abc import Mapping
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import filelock
-import torch
 
 from whatwhere.arrays import generator
 from whatwhere.errors import InputError, require_known
-from whatwhere.models import published, runs
+from whatwhere.models import runs
 from whatwhere.models.fingerprint import weights_digest
-from whatwhere.models.load import is_run
 from whatwhere.models.processes import n_processes, process_index
 from whatwhere.models.seeding import seeded
 from whatwhere.progress import say
@@ -26,8 +23,15 @@ from whatwhere.training.frames import Frames
 from whatwhere.training.launch import joined
 from whatwhere.training.loop import Loop
 from whatwhere.training.objective import Objective, Settings
-from whatwhere.training.run_folder import RunFolder, kept_settings, read_config, stored_settings
+from whatwhere.training.run_folder import (
+    CHECKPOINT,
+    RunFolder,
+    kept_settings,
+    read_config,
+    stored_settings,
+)
 from whatwhere.training.simclr import SimCLR
+from whatwhere.training.starting_weights import read_starting_weights
 from whatwhere.training.view_prediction import ViewPrediction
 
 OBJECTIVES: dict[str, type[Objective]] = {
@@ -57,25 +61,6 @@ def reopen(weights: Path, folder: Path, data: str) -> tuple[Objective, Objective
     return start, end
 
 
-def read_start(init: str) -> tuple[dict[str, torch.Tensor], dict[str, Any]]:
-    """The weights of a run or a published checkpoint, and the settings that they fix."""
-    path = published.fetch(init) if init in published.FILES else Path(init).expanduser()
-    if not path.exists():
-        raise InputError(f"The starting weights {path} do not exist.")
-    if is_run(path):
-        weights, description = runs.load_tensors(runs.weights_file(path))
-        return weights, description["architecture"]
-    weights = published.read_weights(path)
-    return weights, asdict(published.network_from(weights, path).architecture)
-
-
-def start_from(objective: Objective, weights: Mapping[str, torch.Tensor]) -> None:
-    """Take the backbone, and any head of the same name and shape."""
-    own = objective.state_dict()
-    fitting = {name: t for name, t in weights.items() if name in own and own[name].shape == t.shape}
-    objective.load_state_dict(fitting, strict=False)
-
-
 def train(
     name: str,
     data: str,
@@ -91,15 +76,10 @@ def train(
 ) -> None:
     """Without `out`, only prepare the data."""
     require_known("objective", name, OBJECTIVES)
-    weights, fixed = read_start(init) if init else ({}, {})
-    if clash := [
-        f"{key} {value}"
-        for key, value in fixed.items()
-        if str(changes.get(key, value)) != str(value)
-    ]:
-        raise InputError(
-            f"{init} has {', '.join(clash)}, which a run that starts from it must keep."
-        )
+    start = read_starting_weights(init) if init else None
+    if start:
+        start.check(name, OBJECTIVES[name].network, changes)
+    fixed = start.architecture if start else {}
     kind = OBJECTIVES[name].settings_class
     config: dict[str, Any] = {
         "objective": name,
@@ -129,7 +109,10 @@ def train(
             Budget(memory, default_share=0.9).require(
                 share * objective.bytes_per_sample(settings), f"A batch of {share}"
             )
-        start_from(objective, weights)
+        if start:
+            taken = start.load_into(objective)
+            if process_index() == 0 and not (out / CHECKPOINT).exists():
+                say(taken)
         config |= {
             "data_digest": objective.data.digest,
             "classes": list(getattr(objective.data, "classes", ())),

@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 import torch
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from whatwhere.datasets.views import Views, open_views
@@ -81,6 +81,7 @@ class ViewBatches:
 
 class ViewPrediction(Objective):
     settings_class, network = ViewSettings, "grnn"
+    schedule_spans_run = True
     presets: ClassVar[dict[str, dict[str, Any]]] = {
         "tiny": {
             "grid": 32,
@@ -226,6 +227,9 @@ class ViewPrediction(Objective):
         return balanced / 2, torch.stack(
             [logits.diff(dim=axis).abs().mean() for axis in (2, 3, 4)]
         ).sum()
+
+    def backbone_copies(self) -> list[nn.Module]:
+        return [] if self.slow is None else [self.slow]
 
     def update(self, optimizer: torch.optim.Optimizer, step: int) -> None:
         if self.settings.decay:

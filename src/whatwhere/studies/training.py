@@ -1,0 +1,61 @@
+"""Training one of a study's runs, in a folder that may hold a run of an earlier form of the study."""
+
+import itertools
+from pathlib import Path
+from typing import Any
+
+from whatwhere.api.training import train
+from whatwhere.progress import say
+from whatwhere.storage.atomic import replace_file
+from whatwhere.studies import file
+from whatwhere.training.run_folder import CONFIG, OtherRunError, read_config
+from whatwhere.training.start import OBJECTIVES
+
+REPLACED = "replaced"
+
+
+def train_run(run: file.Run, data: file.Data, folder: Path, options: dict[str, Any]) -> None:
+    """Resume where that gives the run which the study describes; otherwise start again."""
+
+    def start_or_resume() -> None:
+        train(
+            run.objective,
+            data.path,
+            out=folder,
+            preset=run.preset,
+            recipe=run.recipe,
+            **options,
+            **run.settings,
+        )
+
+    if _resuming_would_differ(run, folder):
+        _set_aside(folder)
+    try:
+        start_or_resume()
+    except OtherRunError:
+        _set_aside(folder)
+        start_or_resume()
+
+
+def _resuming_would_differ(run: file.Run, folder: Path) -> bool:
+    """Of the changes that `train` allows on resuming, those that a fresh run would not equal."""
+    if not (folder / CONFIG).exists():
+        return False
+    stored = read_config(folder)
+    objective = OBJECTIVES[run.objective]
+    asked = objective.resolve(run.preset, run.recipe, run.settings).model_dump()
+    names = {"snapshot_every", "steps"} if objective.schedule_spans_run else {"snapshot_every"}
+    # A preset may have changed since, but the run keeps what it began with.
+    names &= {*run.settings, *stored.get("changed", ())}
+    return any(stored["settings"][name] != asked[name] for name in names)
+
+
+def _set_aside(folder: Path) -> None:
+    """A run may have taken days, so it is moved and never deleted."""
+    numbered = (folder.parents[1] / REPLACED / f"{folder.name}-{n}" for n in itertools.count(1))
+    target = next(path for path in numbered if not path.exists())
+    target.mkdir(parents=True)
+    # The settings go last, so that a move which is cut short is still seen as another run.
+    for path in sorted(folder.glob("[!.]*"), key=lambda path: path.name == CONFIG):
+        replace_file(path, target / path.name)
+    say(f"The settings or data of {folder.name} have changed. The earlier run is kept in {target}.")
