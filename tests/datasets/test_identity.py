@@ -74,7 +74,7 @@ FORMS = {
     "table": lambda table: table,
     "transposed": lambda table: table.T,
     "file names": lambda table: table.rename(index=lambda name: f"{name.upper()}.png"),
-    "column of ids": lambda table: table.rename_axis("Stimulus").reset_index(),
+    "column of ids": lambda table: table.rename_axis("Stimulus").reset_index().assign(repeat=1),
     "nullable": lambda table: table.astype("Float64"),
     "xarray": as_xarray,
     "xarray transposed": lambda table: as_xarray(table).T,
@@ -116,6 +116,9 @@ def test_trials_as_ids_and_by_their_index(paths):
     trials = pd.Series(IDS, numbers).iloc[SHUFFLED]
     responses = pd.DataFrame(CODES, numbers)
     assert_joined(ww.Dataset.from_arrays(paths, responses, trials=trials, areas=AREAS))
+    # The rows' numbers happen to be ids of stimuli too.
+    with pytest.raises(ww.InputError, match="numbered out of order"):
+        ww.Dataset.from_arrays(PIXELS, pd.DataFrame(CODES)[::-1], trials=SHUFFLED)
 
 
 @pytest.mark.parametrize(
@@ -230,6 +233,8 @@ def cells(texts):
     [
         lambda f, t: t.to_csv(f / "responses.csv"),
         lambda f, t: t.T.to_csv(f / "responses.csv"),
+        lambda f, t: t.reset_index(names="stimulus").assign(repeat=1).to_csv(f / "responses.csv"),
+        lambda f, t: pd.concat({"Hz": t}, axis=1).swaplevel(axis=1).to_csv(f / "responses.csv"),
         lambda f, t: t.to_csv(f / "responses.csv", index_label=False),
         lambda f, t: t.add_suffix(".png", axis=0).to_csv(f / "responses.tsv", sep="\t"),
         lambda f, t: np.savez(f / "responses", r=t, stimulus=list(t.index), unit=list(t)),
@@ -318,6 +323,8 @@ def write_v73(path, matrix, ids):
         ),
         ("V1.rdm.mat", True, lambda path, m, ids: savemat(path, {"RDM": m, "ids": ids})),
         ("V1.rdm.mat", True, write_v73),
+        ("V1.rdm.csv", False, lambda path, m, ids: pd.DataFrame(m).to_csv(path)),
+        ("V1.rdm.csv", False, lambda path, m, ids: pd.DataFrame(m).to_csv(path, index=False)),
         ("V1.rdm.npz", True, lambda path, m, ids: np.savez(path, rdm=m, ids=ids)),
         ("V1.rdm.csv", True, lambda path, m, ids: pd.DataFrame(m, ids, ids).to_csv(path)),
         (
@@ -338,8 +345,9 @@ def test_matrices_of_every_kind_keep_their_order_and_their_gaps(tmp_path, name, 
     ids = [IDS[s] for s in SHUFFLED]
     (tmp_path / "m1").mkdir()
     save(tmp_path / "m1" / name, squareform(distances)[np.ix_(SHUFFLED, SHUFFLED)], ids)
+    write_images(tmp_path / "stimuli", [f"{name}.png" for name in IDS])
     if not has_ids:
-        with pytest.raises(ww.InputError, match=r"without ids.*stimuli\.csv"):
+        with pytest.raises(ww.InputError, match=r"without ids.*stimuli\.csv|no file .*: 0, 1"):
             ww.load_dataset(tmp_path)
     pd.DataFrame({"stimulus": IDS if has_ids else ids}).to_csv(tmp_path / "stimuli.csv")
     similarity = ww.load_dataset(tmp_path).subjects["m1"].areas["V1"].similarity

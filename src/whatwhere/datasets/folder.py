@@ -1,5 +1,6 @@
 """A user's data set folder; docs/data.md describes the layout."""
 
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -91,7 +92,10 @@ def _required_table(folder: Path, stem: str, key: str) -> Table:
     path = find(folder, stem)
     if path is None:
         raise folder_layout.missing_file(folder, f"{stem}.csv")
-    return read_table(path, key)
+    table = read_table(path, key)
+    if not len(table):
+        raise InputError(f"{path} has a header but no rows.")
+    return table
 
 
 class _Reader:
@@ -108,7 +112,7 @@ class _Reader:
         self._spellings: dict[str, str] = {}
 
     def _area(self, name: str) -> str:
-        return self._spellings.setdefault(name.casefold(), name)
+        return self._spellings.setdefault(unicodedata.normalize("NFKC", name).casefold(), name)
 
     def _number(self, stimuli: Sequence[Stimulus]) -> IntArray:
         return np.array([self.stimuli.setdefault(s, len(self.stimuli)) for s in stimuli], np.int64)
@@ -151,7 +155,7 @@ class _Reader:
     def _matrix(self, file: MatrixPath) -> Matrix:
         path = file.path
         matrix = read_matrix(path, self._variable)
-        if matrix.ids is not None:
+        if matrix.ids is not None and not self._only_numbered(matrix.ids, path):
             stimuli = self._files.match(matrix.ids, path)
             order = "by the ids in the file"
         else:
@@ -169,8 +173,30 @@ class _Reader:
         )
         return Matrix(self._number(stimuli), similarity)
 
+    def _order_path(self, matrix: Path) -> Path | None:
+        return find(matrix.parent, "stimuli") or find(self._root, "stimuli")
+
+    def _only_numbered(self, ids: list[str], matrix: Path) -> bool:
+        """Whether labels 0, 1, 2 ... just count the rows of stimuli.csv, as pandas writes them."""
+        path = self._order_path(matrix)
+        if path is None or not labels.counts_up(ids):
+            return False
+        try:
+            listed = self._listed_stimuli(read_table(path, "stimulus"))
+        except tables.NoHeaderError:
+            return False
+        positions = StimulusIndex(list(dict.fromkeys(listed))).find(ids, matrix)
+        if len(listed) != len(ids) or (positions < 0).any():
+            return len(listed) == len(ids)
+        if (np.diff(positions) < 0).any():
+            raise InputError(
+                f"The labels {some(ids, 3)} of {matrix} could be ids, or count the rows of {path}, "
+                "which has another order. Remove the labels, or that table."
+            )
+        return False
+
     def _order_table(self, matrix: Path, form: str, n_stimuli: int) -> Table:
-        path = find(matrix.parent, "stimuli") or find(self._root, "stimuli")
+        path = self._order_path(matrix)
         if path is None:
             raise InputError(
                 f"{matrix} is {form} of {n_stimuli:,} stimuli without ids, so their order is "
@@ -194,7 +220,7 @@ class _Reader:
         times_path = find(folder, "times")
         if times_path:
             times = trial_times.read_times(times_path)
-            rows = Axis(times_path, "sample", len(times), {}, lambda found: None)
+            rows = _sample_axis(path, times_path, len(times))
         else:
             rows = _trial_axis(path, trials, shown)
         fitted = read_responses(
@@ -207,15 +233,15 @@ class _Reader:
             whole = values if isinstance(values, np.ndarray) else values[:, np.arange(len(units))]
             traces, notes = trial_times.read_traces(whole, times, trials)
             self.notes += notes
-            order: IntArray | None = np.argsort(trials.numbers("onset"))
+            order = np.argsort(trials.numbers("onset"))
             presented = "Trials are averaged from their onsets, and are in that order."
         else:
             some_units = fitted.values[:, np.arange(min(len(units), 256))]
             self.notes += trial_times.check_copies(trials, stimulus, some_units)
-            order = trial_times.presentation_order(trials)
-            by = f"the rows of {trials.path.name}" if order is None else "their onsets"
+            by_onset = trial_times.presentation_order(trials)
+            by = f"the rows of {trials.path.name}" if by_onset is None else "their onsets"
             presented = f"Trials were shown in the order of {by}."
-            order = np.arange(len(trials)) if order is None else order
+            order = np.arange(len(trials)) if by_onset is None else by_onset
         self.understood.append(f"{folder.name}: {fitted.account} {presented}")
         names = units.text("area", optional=True)
         return Recording(
@@ -257,6 +283,18 @@ def _trial_axis(responses: Path, trials: Table, shown: list[Stimulus]) -> Axis:
         return labels.join_trials(found, columns, numbers, index, (responses, trials.path))
 
     return Axis(trials.path, "trial", len(trials), columns, join)
+
+
+def _sample_axis(responses: Path, times: Path, n_samples: int) -> Axis:
+    def require_rising(found: Labels) -> None:
+        for texts in filter(labels.are_numbers, found.values()):
+            if (np.diff(np.array(texts, float)) < 0).any():
+                raise InputError(
+                    f"The samples of {responses} are labelled out of order ({some(texts)}); sort "
+                    f"them as in {times.name}."
+                )
+
+    return Axis(times, "sample", n_samples, {}, require_rising)
 
 
 def _unit_axis(responses: Path, units: Table) -> Axis:

@@ -14,6 +14,7 @@ from whatwhere.datasets.ids import StimulusIndex, name_files, unmatched
 from whatwhere.datasets.labelled_arrays import LabelledArray, as_texts, with_numbering
 from whatwhere.datasets.labels import (
     AREA_NAMES,
+    NUMBERING,
     STIMULUS_NAMES,
     TRIAL_NAMES,
     UNIT_NAMES,
@@ -29,6 +30,7 @@ from whatwhere.errors import InputError, some
 
 def named_stimuli(given: Any) -> list[Stimulus]:
     """Stimuli with their ids: a dict's keys, an index, or else their paths or positions."""
+    ids: list[str] | None
     if isinstance(given, Mapping):
         ids = as_texts(given)
         given = list(given.values())
@@ -68,6 +70,7 @@ def _ids(labels: Labels) -> list[str] | None:
 
 def with_depth(stimuli: list[Stimulus], depth: Any) -> list[Stimulus]:
     """Give each stimulus its (H, W) map: by id if the maps have ids, else in order."""
+    ids: list[str] | None
     if isinstance(depth, Mapping):
         ids = as_texts(depth)
         maps = list(depth.values())
@@ -143,6 +146,10 @@ class Joiner:
         origin = f"the responses of {subject}"
         array = self._oriented(responses, f"The responses of {subject}", orientation)
         values = arrays.as_responses(array.values, f"The responses of {subject}")
+        if not values.size:
+            raise InputError(
+                f"The responses of {subject} are empty: their shape is {values.shape}."
+            )
         if trials is not None and values.ndim == 2 and np.shape(trials) == values.shape[:1]:
             shown, rows_by = self._given_trials(array.rows, trials, subject)
         elif trials is None and values.ndim in (2, 3):
@@ -195,7 +202,7 @@ class Joiner:
             return found[1], "by id"
         # Labels 0, 1, 2 ... that are not the ids say what the order says; so do rising trials.
         if all(
-            counts_up(texts, [0, 1] if name in TRIAL_NAMES else [0])
+            counts_up(texts, [0, 1] if name in {NUMBERING, *TRIAL_NAMES} else [0])
             for name, texts in labels.items()
         ):
             return self._listed, "in order"

@@ -20,6 +20,7 @@ from whatwhere.datasets.labels import (
     Labels,
     counts_up,
     label_name,
+    line_labels,
 )
 from whatwhere.errors import InputError, first_line, some
 
@@ -72,8 +73,9 @@ def as_responses(given: Any, origin: object) -> FloatArray:
 
 def as_texts(values: Iterable[Any]) -> list[str]:
     """Labels as text. A missing one is empty."""
-    items = values.values.tolist() if is_xarray(values) else values  # type: ignore[attr-defined]
-    return [_as_text(item) for item in items]
+    if is_xarray(values) or hasattr(values, "detach"):
+        values = np.asarray(values).tolist()
+    return [_as_text(item) for item in values]
 
 
 def _as_text(item: Any) -> str:
@@ -129,10 +131,11 @@ def with_numbering(labels: Labels, n: int) -> Labels:
 
 
 def from_table(table: pd.DataFrame, origin: object) -> LabelledArray:
-    """A DataFrame. A column named `stimulus` labels the rows, as an index does."""
+    """A DataFrame. A column named `stimulus`, `trial` or `repeat` labels the rows, as an index does."""
     rows = index_labels(table.index)
-    for column in [column for column in table if label_name(column) in STIMULUS_NAMES]:
-        rows[label_name(column)] = as_texts(table[column])
+    names = STIMULUS_NAMES | TRIAL_NAMES | REPEAT_NAMES | {UNNAMED}
+    for column in [column for column in table if label_name(column) in names]:
+        rows |= line_labels(label_name(column), as_texts(table[column]))
         table = table.drop(columns=column)
     return LabelledArray(as_numbers(table, origin), rows, index_labels(table.columns))
 

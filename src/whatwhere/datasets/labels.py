@@ -129,6 +129,12 @@ def join(
                 shuffled = rows is not None and len(rows) == len(listed) and wanted != listed
                 if shuffled and STIMULUS_NAMES.isdisjoint((name, key)):
                     reordered.append(column if name == NUMBERING else texts)
+            elif rows is not None and numeric and key in STIMULUS_NAMES and not same_name:
+                # Without a name, these numbers could as well be those of the trials.
+                if wanted == listed:
+                    joins.append(((False, False), Join(rows, key)))
+                else:
+                    reordered.append(texts)
             elif rows is not None:
                 rank = (len(set(listed)) == len(listed), name == key)
                 joins.append((rank, Join(rows, key)))
@@ -151,8 +157,8 @@ def join(
             )
         return None
     for (_, same_name), other in joins:
-        column = np.array([loosely(text) for text in table[other.key]])
-        if same_name >= best[0][1] and (column[other.rows] != column[best[1].rows]).any():
+        ids = np.array([loosely(text) for text in table[other.key]])
+        if same_name >= best[0][1] and (ids[other.rows] != ids[best[1].rows]).any():
             raise InputError(
                 f"The labels of {origins[0]} fit both '{best[1].key}' and '{other.key}' of "
                 f"{origins[1]}, in different orders; remove the one that is not meant."

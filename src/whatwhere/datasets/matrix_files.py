@@ -105,6 +105,8 @@ def _read_table(path: Path) -> tuple[list[str] | None, FloatArray]:
         return [text for text in grid.side if text], values[:, 1 : n_rows + 1]
     if min(n_rows, n_columns) == 1:
         return None, values.ravel()
+    if n_rows == n_columns + 1 and not grid.header and all(map(str.isdecimal, grid.top)):
+        return grid.top, values[1:]
     # A triangle without its diagonal leaves one row blank.
     values = grid.values if len(grid.values) == n_columns else values
     if values.shape == (n_columns - 1, n_columns) and np.isnan(values[:, -1]).all():

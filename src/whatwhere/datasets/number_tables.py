@@ -3,7 +3,7 @@
 import itertools
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -15,9 +15,14 @@ from whatwhere.datasets.labels import NUMBERING, UNNAMED, Labels, counts_up, lab
 from whatwhere.datasets.tables import Cells, Layout, find_layout, is_missing, is_value
 from whatwhere.errors import InputError
 
-_LABEL_NAMES = (
-    labels.STIMULUS_NAMES | labels.TRIAL_NAMES | labels.UNIT_NAMES | labels.ID_NAMES | {"time"}
+_LABEL_COLUMNS = (
+    labels.STIMULUS_NAMES
+    | labels.TRIAL_NAMES
+    | labels.REPEAT_NAMES
+    | labels.UNIT_NAMES
+    | labels.AREA_NAMES
 )
+_LABEL_NAMES = _LABEL_COLUMNS | labels.ID_NAMES | {"time"}
 # Spike counts can read 0, 1, 2, 3 by chance; a longer run does not happen.
 _LONGEST_CHANCE_RUN = 8
 
@@ -40,6 +45,8 @@ class Grid:
     """(n_rows,) the first column as it is spelled."""
     blank: BoolArray
     """(n_rows,) rows that hold only separators: nothing was recorded, or they are padding."""
+    more_labels: Labels
+    """Later columns that the header names as labels, such as `stimulus`. They are not values."""
 
     @property
     def side_is_text(self) -> bool:
@@ -63,10 +70,12 @@ class Grid:
     def _reading(
         self, rows: np.ndarray, columns: np.ndarray, header: list[str] | None, side_is_labels: bool
     ) -> LabelledArray:
-        row_labels: Labels = {}
+        row_labels = {
+            name: [texts[row] for row in rows] for name, texts in self.more_labels.items()
+        }
         if side_is_labels:
             name = label_name(header[0]) if header else UNNAMED
-            row_labels = labels.line_labels(name, [self.side[row] for row in rows])
+            row_labels |= labels.line_labels(name, [self.side[row] for row in rows])
         column_labels = _header_labels([header[column] for column in columns]) if header else {}
         whole = (len(rows), len(columns)) == self.values.shape
         values = self.values if whole else self.values[np.ix_(rows, columns)]
@@ -146,32 +155,42 @@ def read_grid(path: Path) -> Grid:
         raise InputError(f"{path} has no row of numbers.")
     head = layout.head()
     top = head.rows[-1]
-    header, header_line = _header(head, len(top))
-    values = layout.plain_numbers()
+    header = _header(head, len(top))
+    named = [c for c, name in enumerate(header or ()) if c and label_name(name) in _LABEL_COLUMNS]
+    values = None if named else layout.plain_numbers()
     if values is not None and not any(map(layout.is_blank, layout.lines[: head.lines[-1]])):
         lines = [line for line in layout.lines[head.lines[-1] - 1 :] if line.strip()]
         side = [line.partition(layout.delimiter)[0].strip() for line in lines]
-        return Grid(path, values, header, top, side, np.zeros(len(values), bool))
-    cells = _with_blank_rows(layout, header_line, len(top))
-    side = [row[0] for row in cells.rows]
+        return Grid(path, values, header, top, side, np.zeros(len(values), bool), {})
+
+    cells = _with_blank_rows(layout, head.lines[-2] if header else 0, len(top))
     blank = np.array([not any(row) for row in cells.rows])
-    return Grid(path, _numbers(cells, side, header), header, cells.rows[0], side, blank)
+    more_labels = {}
+    if header and named:
+        more_labels = {label_name(header[c]): [row[c] for row in cells.rows] for c in named}
+        kept = [c for c in range(len(header)) if c not in named]
+        header = [header[c] for c in kept]
+        cells = replace(cells, rows=[[row[c] for c in kept] for row in cells.rows])
+    side = [row[0] for row in cells.rows]
+    values = _numbers(cells, side, header)
+    return Grid(path, values, header, cells.rows[0], side, blank, more_labels)
 
 
-def _header(head: Cells, width: int) -> tuple[list[str] | None, int]:
-    """The nearest row above the numbers that names the columns, and its line; else None and 0."""
-    for row, line in reversed(list(zip(head.rows[:-1], head.lines[:-1], strict=True))):
+def _header(head: Cells, width: int) -> list[str] | None:
+    """Of the rows above the numbers, the one that tells the most columns apart."""
+    headers = []
+    widest = None
+    for row, line in zip(head.rows[:-1], head.lines[:-1], strict=True):
         n_names = sum(map(bool, row))
         if len(row) == width and (n_names > 1 or width == 1 or (width == 2 and not row[0])):
-            return row, line
-        if len(row) == width - 1 == n_names > 1:
-            return ["", *row], line  # R leaves out the corner cell.
-        if n_names > max(2, width // 2):
-            raise InputError(
-                f"{head.path}, line {line} has {n_names:,} names, but the rows below have "
-                f"{width:,} values."
-            )
-    return None, 0
+            headers.append(row)
+        elif len(row) == width - 1 == n_names > 1:
+            headers.append(["", *row])  # R leaves out the corner cell.
+        elif n_names > max(2, width // 2):
+            widest = f"line {line} has {n_names:,} names"
+    if widest and not headers:
+        raise InputError(f"{head.path}, {widest}, but the rows below have {width:,} values.")
+    return max(reversed(headers), key=lambda row: len(set(row)), default=None)
 
 
 def _with_blank_rows(layout: Layout, header_line: int, width: int) -> Cells:
@@ -200,5 +219,5 @@ def _numbers(cells: Cells, side: list[str], header: list[str] | None) -> FloatAr
         return np.c_[np.full(len(side), np.nan), cells.numbers(range(1, width))]
     if width > 1 and header is None and re.fullmatch(r"[^\W\d][\w :]*", side[0]):
         rows = [["", *cells.rows[0][1:]], *cells.rows[1:]]
-        cells = Cells(cells.path, cells.delimiter, rows, cells.lines)
+        cells = replace(cells, rows=rows)
     return cells.numbers(range(width))

@@ -55,7 +55,7 @@ class GivenFeatures:
         batches = (np.isfinite(batch).reshape(len(batch), -1) for batch in self._batches(layer))
         finite = np.concatenate([batch.all(axis=1) for batch in batches])
         if not finite.all():
-            gaps = some(stimuli[position].label for position in np.flatnonzero(~finite))
+            gaps = some(stimuli[position].label for position in np.flatnonzero(~finite).tolist())
             raise InputError(
                 f"{origin} has missing (masked, empty or NaN) or infinite values for {gaps}. A "
                 "model needs every feature of every stimulus: fill them in, or drop those features."
@@ -139,7 +139,9 @@ def _rows(layer: LabelledArray, ids: list[str] | None, index: StimulusIndex, nam
         if position >= 0:
             rows[position] = row
     if (rows < 0).any():
-        missing = some(index.stimuli[position].label for position in np.flatnonzero(rows < 0))
+        missing = some(
+            index.stimuli[position].label for position in np.flatnonzero(rows < 0).tolist()
+        )
         raise InputError(
             f"{name} has no features for {missing}; name its rows with `ids`, or with an index."
         )
