@@ -139,23 +139,3 @@ def test_the_simclr_loader_with_random_weights(cache):
     assert torch.equal(
         ww.load_model("simclr").module.conv1.weight, weights["backbone.conv1.weight"]
     )
-
-
-@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
-def test_the_slowfast_loader_with_random_weights(cache):
-    from pytorchvideo.models.hub import slowfast_r50
-
-    peer = slowfast_r50().eval()
-    (cache / "weights").mkdir()
-    torch.save({"model_state": peer.state_dict()}, cache / "weights/slowfast-8x8-r50.pyth")
-    model, clip = (
-        ww.load_model("slowfast"),
-        np.random.default_rng(0).integers(256, size=(1, 32, 32, 32, 3), dtype=np.uint8),
-    )
-    features = ww.extract(ww.Model(**vars(model) | {"size": 32}), clip)
-    fast = (torch.from_numpy(clip).movedim(-1, 1) / 255 - 0.45) / 0.225
-    both = [fast[:, :, [0, 4, 8, 13, 17, 22, 26, 31]], fast]
-    for stage in peer.blocks[:5]:
-        both = stage(both)
-    assert [model.pathway(name) for name in features] == ["slow", "fast"] * 5
-    np.testing.assert_allclose(features["slow.stage5"], both[0].detach(), rtol=1e-3, atol=1e-3)

@@ -16,8 +16,8 @@ from whatwhere.datasets.views import open_views
 from whatwhere.devices import choose_device
 from whatwhere.errors import InputError
 from whatwhere.features import view_matching as matching
-from whatwhere.features.taps import evaluating
 from whatwhere.geometry import cameras, grids
+from whatwhere.models.evaluation import evaluating
 from whatwhere.models.fingerprint import weights_digest
 from whatwhere.models.grnn import GRNN
 from whatwhere.models.model import Model
@@ -53,8 +53,8 @@ def correspondence(
     )
     counts: dict[tuple[str, int], list[list[float]]] = {}
     with (
-        evaluating(network, chosen),
-        evaluating(models[1].module, chosen),
+        evaluating(models[0], chosen),
+        evaluating(models[1], chosen),
         Progress("Matching views", n_samples) as progress,
     ):
         for number in range(n_samples):

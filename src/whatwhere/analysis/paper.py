@@ -41,15 +41,9 @@ def as_the_authors_show(model: Model | Features) -> Model | Features:
     """The inputs and layers of Bakhtiari et al. (2021)."""
     if isinstance(model, Features) or model.depth:
         return model
+    model = replace(model, sampling="even", **model.paper_input)
     if model.kind == "image":
-        return replace(
-            model,
-            size=224 if model.name == "pixels" else model.size,
-            first_frame=True,
-            z_score=True,
-        )
-    if model.name == "gabor" or model.name.startswith(("action-", "act_recog")):
-        model = replace(model, mean=123 / 255, std=75 / 255)
+        return replace(model, first_frame=True, z_score=True)
     if isinstance(model.module, PathwayNetwork):
         model = replace(model, layers=["stem.conv", "stem", "path*.conv[123]"])
     return model

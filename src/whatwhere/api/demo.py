@@ -11,6 +11,7 @@ from whatwhere.datasets.dataset import Dataset
 from whatwhere.datasets.folder import SIMULATED_MARK
 from whatwhere.datasets.write import write_folder
 from whatwhere.errors import InputError
+from whatwhere.models import baselines
 from whatwhere.models.load import load_model
 from whatwhere.models.untrained import untrained_twin
 from whatwhere.progress import say
@@ -50,7 +51,7 @@ def demo(
     )
     say("3/3 Comparing it and three baselines with the simulated areas")
     model = load_model(run)
-    models = [model, untrained_twin(model, seed), load_model("gabor"), load_model("pixels")]
+    models = [model, untrained_twin(model, seed), baselines.gabor(), baselines.pixels()]
     return compare(models, folder / DATASET, seed=seed, device=device, memory=memory, out=folder)
 
 

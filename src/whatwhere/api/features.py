@@ -8,12 +8,12 @@ import pandas as pd
 
 from whatwhere.arrays import FloatArray
 from whatwhere.datasets.dataset import Dataset
-from whatwhere.datasets.stimuli import as_stimuli, fingerprint
+from whatwhere.datasets.stimuli import as_stimuli, fingerprint, with_white
 from whatwhere.devices import choose_device
-from whatwhere.features import taps
 from whatwhere.features.depth import Depth
 from whatwhere.features.extractor import Extractor
-from whatwhere.features.selection import matches
+from whatwhere.features.readout import describe_axes
+from whatwhere.features.selection import matches, plain_submodules
 from whatwhere.features.survey import survey
 from whatwhere.models.load import ModelLike, load_model
 from whatwhere.storage.memory import Budget
@@ -25,6 +25,7 @@ def extract(
     *,
     layers: Sequence[str] | None = None,
     readout: str = "full",
+    white: float | None = None,
     depth_model: str | None = None,
     device: str | None = None,
     memory: str | int | None = None,
@@ -42,11 +43,15 @@ def extract(
         Names, patterns such as "layer4.*", or "default", "convs" or "all".
     readout
         "full" maps or tokens, "pooled" over them, or "cls" for the class token.
+    white
+        The stored value that is white, for deep or float images whose files do not say.
     depth_model
         For a GRNN on images without depth: a Hugging Face name or a local folder. By default
         MiDaS (Intel/dpt-large).
     """
     items = as_stimuli(stimuli.stimuli if isinstance(stimuli, Dataset) else stimuli)
+    if white is not None or not isinstance(stimuli, Dataset):
+        items = with_white(items, white)
     extractor = Extractor(
         load_model(model, seed=seed),
         layers=layers,
@@ -59,12 +64,10 @@ def extract(
 
 
 def layers(model: ModelLike, *, device: str | None = None) -> pd.DataFrame:
-    """Every layer that can be read: its kind, shape, size and pathway, and if it is a default."""
+    """Every layer that can be read: its kind, shape, size, axes and pathway, and if it is a default."""
     loaded = load_model(model)
-    found, modules = (
-        survey(loaded, choose_device(device)).layers,
-        taps.submodules(loaded.module),
-    )
+    found = survey(loaded, choose_device(device)).layers
+    modules = plain_submodules(loaded.module)
     default = matches(loaded, found, "default")
     return pd.DataFrame(
         {
@@ -72,6 +75,7 @@ def layers(model: ModelLike, *, device: str | None = None) -> pd.DataFrame:
             "module": type(modules[layer.module]).__name__,
             "shape": layer.shape,
             "features": math.prod(layer.shape),
+            "axes": describe_axes(loaded, layer),
             "pathway": loaded.pathway(name),
             "default": name in default,
         }

@@ -2,10 +2,12 @@
 
 import contextlib
 import functools
-import itertools
 import math
 import time
+import uuid
+import weakref
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,25 +15,28 @@ import torch
 from torch import Tensor
 
 from whatwhere.arrays import FloatArray
-from whatwhere.datasets.stimuli import Stimulus, read_frames
+from whatwhere.datasets.stimuli import Stimulus
 from whatwhere.devices import choose_device
 from whatwhere.errors import InputError, some
-from whatwhere.features import taps
 from whatwhere.features.depth import Depth
-from whatwhere.features.selection import read_out, select
+from whatwhere.features.inputs import Inputs, inputs_of
+from whatwhere.features.readout import plan_readout
+from whatwhere.features.selection import select
 from whatwhere.features.stored import StoredLayer
-from whatwhere.features.survey import Survey, survey
-from whatwhere.models.fingerprint import structure_digest, weights_digest
+from whatwhere.features.survey import Survey, network_input, survey
+from whatwhere.models import hooks
+from whatwhere.models.evaluation import Snapshot, evaluating
+from whatwhere.models.fingerprint import weights_digest
 from whatwhere.models.model import Model
 from whatwhere.models.team import team_map
-from whatwhere.models.winograd import accelerated
-from whatwhere.parallel import n_threads, prefetch
+from whatwhere.models.tracing import Trace
+from whatwhere.parallel import n_threads, prefetch, spans
 from whatwhere.progress import Progress
 from whatwhere.storage.cache import Cache, EntryWriter
 from whatwhere.storage.hashing import digest
 from whatwhere.storage.memory import Budget, reusing_memory
 
-_VERSION = 1
+_VERSION = 2
 """Raise this when a change here, or in how stimuli are read, changes the features."""
 _CPU_BATCH_BYTES = 1 << 26
 _MAX_BATCH = 256
@@ -41,6 +46,11 @@ _ALWAYS_STORED_BYTES, _WORTH_STORING = 250e6, 400e6
 
 def _write(job: tuple[EntryWriter, Tensor]) -> None:
     job[0].write(job[1].numpy())
+
+
+def _discard(path: Path) -> None:
+    with contextlib.suppress(OSError):
+        path.unlink()
 
 
 class Extractor:
@@ -64,28 +74,20 @@ class Extractor:
         self.layers = {
             layer.name: layer for layer in select(self.model, self.survey.layers, layers)
         }
-        self.shapes = {
-            name: tuple(
-                read_out(torch.empty(1, *layer.shape, device="meta"), self.readout).shape[1:]
-            )
-            for name, layer in self.layers.items()
+        self._readouts = {
+            name: plan_readout(model, layer, readout) for name, layer in self.layers.items()
         }
+        self.shapes = {name: planned.shape for name, planned in self._readouts.items()}
+        self._nonce = uuid.uuid4().hex
+        self._state: Snapshot
 
     @functools.cached_property
     def weights_digest(self) -> str:
         return weights_digest(self.model.module)
 
     @functools.cached_property
-    def _digest(self) -> str:
-        model = self.model
-        return digest(
-            _VERSION,
-            self.weights_digest,
-            structure_digest(model.module),
-            model.preprocessing(),
-            self.readout,
-            self._depth and self._depth.digest(model.depth),
-        )
+    def _depth_digest(self) -> str | None:
+        return self._depth.digest(self.model.depth) if self._depth else None
 
     def pathway(self, layer: str) -> str:
         return self.model.pathway(layer)
@@ -101,7 +103,27 @@ class Extractor:
         }
 
     def key(self, layer: str, stimuli_digest: str) -> str:
-        return digest("features", self._digest, layer, self.layers[layer].behaviour, stimuli_digest)
+        """A layer that cannot be identified gets a key that no other extractor will ask for."""
+        identity = self.layers[layer].fingerprint or self._nonce
+        readout = vars(self._readouts[layer])
+        return digest(
+            "features", _VERSION, identity, layer, readout, self._depth_digest, stimuli_digest
+        )
+
+    def _create(
+        self,
+        cache: Cache,
+        layer: str,
+        n_stimuli: int,
+        stimuli_digest: str,
+        files: contextlib.ExitStack,
+    ) -> EntryWriter:
+        key = self.key(layer, stimuli_digest)
+        if self.layers[layer].fingerprint is None:
+            weakref.finalize(self, _discard, cache.folder / key)
+        writer = files.enter_context(cache.create(key))
+        writer.description["shape"] = [n_stimuli, *self.shapes[layer]]
+        return writer
 
     def n_bytes(self, layer: str, n_stimuli: int) -> int:
         return 4 * n_stimuli * math.prod(self.shapes[layer])
@@ -124,10 +146,9 @@ class Extractor:
             cache.reserve(size, f"Storing {names[0]} of {self.name}")
             with contextlib.ExitStack() as files:
                 writers = {
-                    n: files.enter_context(cache.create(self.key(n, stimuli_digest))) for n in names
+                    name: self._create(cache, name, len(stimuli), stimuli_digest, files)
+                    for name in names
                 }
-                for name, writer in writers.items():
-                    writer.description["shape"] = [len(stimuli), *self.shapes[name]]
                 for batch in self.batches(stimuli, names):
                     team_map(_write, [(writers[name], own) for name, own in batch.items()])
             try:
@@ -150,9 +171,8 @@ class Extractor:
             if size < min(seconds * _WORTH_STORING, cache.room()):
                 cache.reserve(size, f"Storing {missing[0]} of {self.name}")
                 for name, values in found.items():
-                    with cache.create(keys[name]) as writer:
-                        writer.description["shape"] = values.shape
-                        writer.write(values)
+                    with contextlib.ExitStack() as files:
+                        self._create(cache, name, len(stimuli), stimuli_digest, files).write(values)
         rest = self.stored(stimuli, stimuli_digest, [n for n in self.layers if n not in found])
         found |= {name: stored.as_array(self.budget) for name, stored in rest}
         return {name: found[name] for name in self.layers}
@@ -164,54 +184,57 @@ class Extractor:
         into: Mapping[str, FloatArray] | None = None,
     ) -> Iterator[dict[str, Tensor]]:
         """The features of a few stimuli at a time, in order, on the CPU: new, or parts of `into`."""
-        size, done = self._batch_size(names), 0
+        size = self._batch_size(names)
+        n_done = 0
         with (
             reusing_memory(),
-            taps.evaluating(self.model.module, self.device),
-            accelerated(self.model.module),
+            evaluating(self.model, self.device) as self._state,
             Progress(f"Running {self.name}", len(stimuli)) as progress,
         ):
             for group in prefetch(self._groups(stimuli, size)):
-                rows = slice(done, done := done + len(group))
-                out = (
-                    {name: torch.from_numpy(into[name][rows]) for name in names}
-                    if into
-                    else self._room(names, len(group))
-                )
-                if len(group) == 1 and len(group[0]) > 1:
-                    self._mean_over_frames(group[0], size, out)
+                rows = slice(n_done, n_done + len(group))
+                n_done = rows.stop
+                if into:
+                    out = {name: torch.from_numpy(into[name][rows]) for name in names}
                 else:
-                    self._forward(torch.cat(group), out)
+                    out = self._room(names, len(group))
+                if all(len(inputs.pixels) == 1 for inputs in group):
+                    self._forward(torch.cat([inputs.pixels[:] for inputs in group]), out)
+                else:
+                    self._weighted_means(group, size, out)
                 yield out
                 progress.advance(len(group))
 
     def _room(self, names: Iterable[str], n: int) -> dict[str, Tensor]:
         return {name: torch.empty(n, *self.shapes[name], dtype=torch.float32) for name in names}
 
-    def _mean_over_frames(self, frames: Tensor, size: int, out: Mapping[str, Tensor]) -> None:
-        total = dict.fromkeys(out, torch.tensor(0.0))
-        for part in frames.split(size):
-            self._forward(part, features := self._room(out, len(part)))
-            total = {name: total[name] + features[name].sum(dim=0) for name in out}
-        for name, values in out.items():
-            values.copy_(total[name] / len(frames))
+    def _weighted_means(
+        self, group: Sequence[Inputs], size: int, out: Mapping[str, Tensor]
+    ) -> None:
+        """For clips, whose features are averaged over their frames or windows."""
+        weights = torch.block_diag(*(inputs.weights.float() for inputs in group))
+        pixels = torch.cat([i.pixels[:] for i in group]) if len(group) > 1 else group[0].pixels
+        for values in out.values():
+            values.zero_()
+        for part in spans(len(pixels), size):
+            features = self._room(out, part.stop - part.start)
+            self._forward(pixels[part], features)
+            for name, values in out.items():
+                values.flatten(1).addmm_(weights[:, part], features[name].flatten(1))
 
-    def _groups(self, stimuli: Sequence[Stimulus], size: int) -> Iterator[list[Tensor]]:
-        """Each stimulus as a batch of inputs. Those of just one input come `size` together."""
-        model = self.model
-        clips = (
-            torch.stack(frames)
-            for frames in read_frames(
-                stimuli, model.frames or (1 if model.first_frame else None), model.resize
-            )
-        )
-        if depth := self._depth:
-            pairs = zip(clips, stimuli, strict=True)
-            clips = (depth.added(clip, stimulus, model.depth) for clip, stimulus in pairs)
-        inputs = (clip[None] if model.frames else clip for clip in clips)
-        for single, run in itertools.groupby(inputs, lambda batch: len(batch) == 1):
-            while group := list(itertools.islice(run, size if single else 1)):
+    def _groups(self, stimuli: Sequence[Stimulus], size: int) -> Iterator[list[Inputs]]:
+        """Stimuli that together have at most `size` inputs, or one that has more."""
+        group: list[Inputs] = []
+        n_inputs = 0
+        for inputs in inputs_of(self.model, stimuli, self._depth):
+            if group and n_inputs + len(inputs.pixels) > size:
                 yield group
+                group = []
+                n_inputs = 0
+            group.append(inputs)
+            n_inputs += len(inputs.pixels)
+        if group:
+            yield group
 
     def _batch_size(self, names: Sequence[str]) -> int:
         widest = 4 * max(math.prod(layer.shape) for layer in self.survey.layers.values())
@@ -223,22 +246,37 @@ class Extractor:
             else torch.cuda.mem_get_info(self.device)[0] // 16
         )
         size = self.budget.how_many(2 * kept + 8 * widest, min(_MAX_BATCH, max(1, room // widest)))
-        return size // n_threads() * n_threads() or size
+        return max(2, size // n_threads() * n_threads() or size)
 
     def _forward(self, pixels: Tensor, out: Mapping[str, Tensor]) -> None:
+        n_stimuli = len(pixels)
+        if n_stimuli == 1:
+            # A network that calls squeeze() would lose a batch axis of length 1.
+            pixels = torch.cat([pixels, pixels])
         waiting = dict(out)
+        trace = self._state.watch(Trace())
 
         def keep(name: str, _module: str, tensor: Tensor) -> None:
             if name in waiting:
-                values = read_out(self.layers[name].by_stimulus(tensor), self.readout)
+                layer = self.layers[name]
+                if tensor.numel() != len(pixels) * math.prod(layer.shape):
+                    raise InputError(
+                        f"The shape of {name} in {self.name} depends on the stimulus; choose "
+                        "other layers."
+                    )
+                values = layer.batching.by_stimulus(tensor, len(pixels))[:n_stimuli]
                 # Copy: a later in-place ReLU would overwrite this output.
-                waiting.pop(name).copy_(values.view_as(out[name]))
+                with trace.paused():
+                    waiting.pop(name).copy_(self._readouts[name](values))
                 if not waiting:
-                    raise taps.Done
+                    raise hooks.Done
 
+        inputs = network_input(self.model, pixels.to(self.device), self.survey.contiguous)
         modules = {self.layers[name].module for name in out}
-        taps.run(
-            self.model, pixels.to(self.device), modules, keep, contiguous=self.survey.contiguous
-        )
+        try:
+            with trace if self.survey.overwrites_weights else contextlib.nullcontext():
+                hooks.run(self.model, inputs, modules, keep)
+        finally:
+            self._state.restore()
         if waiting:
             raise InputError(f"{self.name} does not compute {some(waiting)} for every stimulus.")

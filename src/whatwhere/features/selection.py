@@ -5,14 +5,13 @@ import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 
-from torch import Tensor, nn
+from torch import nn
 
-from whatwhere.errors import InputError, require_known, some
+from whatwhere.errors import InputError, some
 from whatwhere.features.survey import Layer
-from whatwhere.features.taps import OUTPUT, submodules
+from whatwhere.models.hooks import OUTPUT, submodules, uncompiled
 from whatwhere.models.model import Model
 
-READOUTS = ("full", "pooled", "cls")
 MAX_DEFAULT_LAYERS = 40
 _CONVOLUTIONS = (nn.Conv1d, nn.Conv2d, nn.Conv3d)
 _CONTAINERS = (nn.Sequential, nn.ModuleList, nn.ModuleDict)
@@ -42,28 +41,32 @@ def select(model: Model, layers: Mapping[str, Layer], wanted: Sequence[str] | No
 
 
 def matches(model: Model, layers: Mapping[str, Layer], pattern: str) -> list[str]:
-    def own(pattern: str) -> list[str]:
+    def named(pattern: str) -> list[str]:
         return [
             name
             for name, layer in layers.items()
             if pattern in (name, layer.module) or fnmatch.fnmatchcase(name, pattern)
         ]
 
-    modules = submodules(model.module)
+    modules = plain_submodules(model.module)
     if pattern == "default" and model.layers:
         declared = [model.layers] if isinstance(model.layers, str) else model.layers
-        if missing := [name for name in declared if not own(name)]:
+        if missing := [name for name in declared if not named(name)]:
             raise InputError(
                 f"{model.name} declares the layer {some(missing)}, but has only {some(layers, 12)}."
             )
-        return [name for pattern in declared for name in own(pattern)]
+        return [name for pattern in declared for name in named(pattern)]
     if pattern == "default":
         return _default(model.module, layers)
     if pattern == "convs":
         return [
             n for n, layer in layers.items() if isinstance(modules[layer.module], _CONVOLUTIONS)
         ]
-    return list(layers) if pattern == "all" else own(pattern)
+    return list(layers) if pattern == "all" else named(pattern)
+
+
+def plain_submodules(network: nn.Module) -> dict[str, nn.Module]:
+    return {name: uncompiled(module) for name, module in submodules(network).items()}
 
 
 def _n_weights(module: nn.Module) -> int:
@@ -79,7 +82,8 @@ def _is_stock_step(module: nn.Module) -> bool:
 
 def _units(module: nn.Module, prefix: str, total: int) -> Iterator[str]:
     """The blocks, and the single modules between them."""
-    for name, child in module.named_children():
+    for name, wrapped in uncompiled(module).named_children():
+        child = uncompiled(wrapped)
         n_weights = _n_weights(child)
         large = n_weights > _MAX_WEIGHTS_IN_BLOCK or (2 * n_weights > total and n_weights > 4)
         if (large or type(child) in _CONTAINERS) and any(True for _ in child.children()):
@@ -90,7 +94,8 @@ def _units(module: nn.Module, prefix: str, total: int) -> Iterator[str]:
 
 def _default(root: nn.Module, layers: Mapping[str, Layer]) -> list[str]:
     """Each block's output; outside blocks, each weighted layer after its norm, ReLU and pool."""
-    modules, units = submodules(root), set(_units(root, "", _n_weights(root)))
+    modules = plain_submodules(root)
+    units = set(_units(root, "", _n_weights(root)))
     run = [layer for layer in layers.values() if layer.module in units]
     chosen: list[Layer] = []
     for layer, following in itertools.zip_longest(run, run[1:]):
@@ -119,19 +124,3 @@ def _size(layer: Layer) -> int:
 
 def _spatial(layer: Layer) -> bool:
     return sum(size > 1 for size in layer.shape) > 1
-
-
-def read_out(features: Tensor, readout: str) -> Tensor:
-    """From (n, *shape). Two axes are tokens by channels; more are a map, channels first or last.
-
-    Under "cls", a layer without a class token is pooled.
-    """
-    require_known("readout", readout, READOUTS)
-    shape = features.shape[1:]
-    if readout == "full" or len(shape) == 1:
-        return features
-    if len(shape) == 2:
-        only_patches = math.isqrt(shape[0]) ** 2 == shape[0]
-        return features[:, 0] if readout == "cls" and not only_patches else features.mean(dim=1)
-    channels_last = shape[-3] == shape[-2] != shape[-1]
-    return features.flatten(1, -2).mean(dim=1) if channels_last else features.flatten(2).mean(dim=2)

@@ -14,7 +14,15 @@ _FRAMES, _SIDE, _SIZE, _N_SCALES = 5, 9, 64, 5
 def pixels() -> Model:
     module = nn.Sequential()
     module.add_module("pixels", nn.Identity())
-    return Model(module, name="pixels", size=_SIZE, mean=0.0, std=1.0, layers=["pixels"])
+    return Model(
+        module,
+        name="pixels",
+        size=_SIZE,
+        mean=0.0,
+        std=1.0,
+        layers=["pixels"],
+        paper_input={"size": 224},
+    )
 
 
 def gabor_filters() -> Tensor:
@@ -60,5 +68,11 @@ class GaborPyramid(nn.Module):
 
 def gabor() -> Model:
     return Model(
-        GaborPyramid(), name="gabor", frames=_FRAMES, size=_SIZE, channels=1, layers=["energy"]
+        GaborPyramid(),
+        name="gabor",
+        frames=_FRAMES,
+        size=_SIZE,
+        channels=1,
+        layers=["energy"],
+        paper_input={"mean": 123 / 255, "std": 75 / 255},
     )

@@ -197,6 +197,7 @@ class GRNN(nn.Module):
             mean=0.0,
             std=1.0,
             layers=LAYERS,
+            channel_axis={"*": 0},
             depth=self.architecture.inverse_depth,
             citation=references.SARCH,
         )

@@ -5,18 +5,22 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
+import torch
 from torch import nn
 
 from whatwhere.errors import InputError
-from whatwhere.models import baselines, borrowed, outside, published, runs
+from whatwhere.models import baselines, borrowed, libraries, published, runs
 from whatwhere.models.model import Features, Model
+from whatwhere.models.model_file import from_file
 from whatwhere.models.pathways import Architecture, untrained
 
-ModelLike: TypeAlias = str | os.PathLike[str] | nn.Module | Model
-Scorable: TypeAlias = ModelLike | Features
+type ModelLike = str | os.PathLike[str] | nn.Module | Model
+type Scorable = ModelLike | Features
 
+BUILT_IN = "builtin:"
+"""Before a name that a run folder has too."""
 _FUNCTION = re.compile(r"(.+\.py):(\w+)")
 _BASELINES = {
     "pixels": baselines.pixels,
@@ -25,16 +29,28 @@ _BASELINES = {
     "slowfast": borrowed.slowfast,
 }
 _UNTRAINED = {f"untrained-{n}p": Architecture(n) for n in (1, 2, 4)}
-_LIBRARIES = {"timm": outside.from_timm, "torchvision": outside.from_torchvision}
+_LIBRARIES = {"timm": libraries.from_timm, "torchvision": libraries.from_torchvision}
 
 
 def load_model(model: ModelLike, *, seed: int = 0) -> Model:
-    """A model by name or path, or from a module. `seed` sets the weights of the untrained ones."""
+    """A model by name or path, or from a module. `seed` sets any weights drawn at random."""
     if isinstance(model, Model):
         return model
     if isinstance(model, nn.Module):
-        return outside.from_module(model)
+        return libraries.from_module(model)
+    if isinstance(model, torch.export.ExportedProgram):
+        raise libraries.unknown_input("an exported program")
+    if not isinstance(model, str | os.PathLike):
+        raise InputError(
+            f"A model is a name, a path, an nn.Module or a ww.Model, not a {type(model).__name__}."
+        )
     if isinstance(model, str):
+        if is_built_in(model) and (Path(model) / runs.WEIGHTS).is_file():
+            raise InputError(
+                f"'{model}' is both a built-in model and a run folder here. Write ./{model} for "
+                f"the folder, or {BUILT_IN}{model} for the built-in one."
+            )
+        model = model.removeprefix(BUILT_IN)
         library, colon, name = model.partition(":")
         if model in _BASELINES:
             return _BASELINES[model]()
@@ -45,7 +61,7 @@ def load_model(model: ModelLike, *, seed: int = 0) -> Model:
         if colon and library in _LIBRARIES:
             return _LIBRARIES[library](name)
     if match := _FUNCTION.fullmatch(str(model)):
-        return outside.from_file(Path(match[1]).expanduser(), match[2])
+        return from_file(Path(match[1]).expanduser(), match[2], seed)
     if (path := Path(model).expanduser()).exists():
         return _from_path(path)
     raise InputError(
@@ -55,6 +71,7 @@ def load_model(model: ModelLike, *, seed: int = 0) -> Model:
 
 
 def is_built_in(name: str) -> bool:
+    name = name.removeprefix(BUILT_IN)
     return name in {*_BASELINES, *_UNTRAINED, *published.FILES} or name.startswith(
         tuple(f"{library}:" for library in _LIBRARIES)
     )

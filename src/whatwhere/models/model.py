@@ -1,7 +1,9 @@
 """What can be scored: a network together with the input it takes, or ready features."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import KW_ONLY, dataclass, field
+from typing import Any
 
 import torch
 from numpy.typing import ArrayLike
@@ -18,32 +20,59 @@ IMAGENET_STD = (0.229, 0.224, 0.225)
 
 @dataclass(frozen=True, eq=False)
 class Model:
-    """Declares how stimuli become the input of `module`.
+    """A network, and how stimuli become its input.
 
     Parameters
     ----------
+    module
+        The network. It takes one tensor, whose first axis is the batch. A program of
+        `torch.export` will do, if it was exported with a free batch size.
+    name
+        For tables and figures; by default the module's class. It changes no number.
     kind
         "image" or "video". By default a video model if `frames` is given or `axes` has a T.
     axes
         The order of the input's axes after the batch: "CHW", "CTHW", "TCHW", "THWC" and so on.
     frames
-        A video model sees a clip sampled evenly to this many frames, and an image repeated.
+        How many frames a video model takes at once; 16 by default. It sees an image repeated.
+    frame_rate
+        The frames a second that a video model was trained on. Without it, a window takes
+        consecutive frames.
+    sampling
+        "windows" covers a clip with windows of `frames`, and averages their features. "even" takes
+        `frames` evenly from the whole clip.
     size
         Pixels: one number, or (height, width).
     fit
         "stretch" the whole stimulus to `size`, "pad" it with black, or "crop" its centre.
     mean, std
-        Of each channel, on a scale of 0 to 1. With one channel, stimuli are turned grey.
+        Of each channel, on a scale of 0 to 1.
+    channels
+        3, or 1 to turn stimuli grey.
+    channel_order
+        "RGB" or "BGR". `mean` and `std` are in the same order.
     layers
         Names of submodules to read by default; `whatwhere layers` lists them.
+    channel_axis
+        For the pooled readout of layers whose axes cannot be measured: for a layer's name or
+        pattern, which axis of its shape holds the channels, counted from 0 after the batch.
+    class_token
+        For the cls readout of a network that adds several learned tokens to its patches: the class
+        token's place in the sequence, counted from 0.
     first_frame
         An image model sees only the first frame of a clip.
     z_score
         Each input is standardised by its own mean and deviation.
     depth
         If set, depth is a fourth channel. It names how a depth model's output is turned into depth.
+    citation
+        For the report's references.
+    paper_input
+        The settings above that ``protocol="paper"`` replaces, as Bakhtiari et al. did.
     untrained
         Makes the network as its training starts, from a seed, for the control of a probe.
+    imports
+        Makes a context in which the network runs: a model file's imports are in reach there.
     """
 
     module: nn.Module = field(repr=False)
@@ -52,33 +81,60 @@ class Model:
     kind: str = ""
     axes: str = ""
     frames: int | None = None
+    frame_rate: float | None = None
+    sampling: str = "windows"
     size: int | tuple[int, int] = 224
     fit: str = "stretch"
     mean: Sequence[float] | float = IMAGENET_MEAN
     std: Sequence[float] | float = IMAGENET_STD
     channels: int = 3
+    channel_order: str = "RGB"
     layers: Sequence[str] | None = None
+    channel_axis: Mapping[str, int] = field(default_factory=dict, repr=False)
+    class_token: int | None = field(default=None, repr=False)
     first_frame: bool = False
     z_score: bool = False
     depth: str = field(default="", repr=False)
     citation: str = field(default="", repr=False)
+    paper_input: Mapping[str, Any] = field(default_factory=dict, repr=False)
     untrained: Callable[[int], nn.Module] | None = field(default=None, repr=False)
+    imports: Callable[[], AbstractContextManager[object]] = field(default=nullcontext, repr=False)
 
     def __post_init__(self) -> None:
+        if isinstance(self.module, torch.export.ExportedProgram):
+            object.__setattr__(self, "module", torch.export.unflatten(self.module))
         if not isinstance(self.module, nn.Module):
             raise InputError(f"A model needs an nn.Module, not a {type(self.module).__name__}.")
         axes = self.axes.upper().lstrip("BN")
         kind = self.kind or ("video" if self.frames or "T" in axes else "image")
         require_known("kind of model", kind, ("image", "video"))
+        require_known("sampling", self.sampling, ("windows", "even"))
         require_known("fit", self.fit, ("stretch", "pad", "crop"))
         require_known("number of channels", self.channels, (1, 3))
+        require_known("channel order", self.channel_order, ("RGB", "BGR"))
         usual = "CTHW" if kind == "video" else "CHW"
         if sorted(axes or usual) != sorted(usual):
             raise InputError(f"The axes of a {kind} model are {usual} in some order, not '{axes}'.")
+        self._check_numbers()
         object.__setattr__(self, "kind", kind)
         object.__setattr__(self, "axes", axes or usual)
         object.__setattr__(self, "frames", (self.frames or 16) if kind == "video" else None)
         object.__setattr__(self, "name", self.name or type(self.module).__name__)
+
+    def _check_numbers(self) -> None:
+        if self.frame_rate is not None and not self.frame_rate > 0:
+            raise InputError(f"The frame rate must be above 0, not {self.frame_rate}.")
+        for setting, given in {"mean": self.mean, "std": self.std}.items():
+            values = torch.as_tensor(given).flatten()
+            if len(values) not in (1, 3):
+                raise InputError(f"The {setting} must be one number or three, not {given}.")
+            if setting == "std" and not (values > 0).all():
+                raise InputError(f"The std must be above 0, not {given}.")
+            if setting == "mean" and values.max() > 1 + 1e-3:
+                raise InputError(
+                    f"The mean {given} is brighter than white. Give mean and std on a scale of 0 "
+                    "to 1: divide both by 255."
+                )
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -92,8 +148,11 @@ class Model:
         return {
             "axes": self.axes,
             "frames": self.frames,
+            "frame_rate": self.frame_rate,
+            "sampling": self.sampling,
             "size": self.shape,
             "fit": self.fit,
+            "channel_order": self.channel_order,
             "first_frame": self.first_frame,
             "z_score": self.z_score,
             "mean": mean,
@@ -121,6 +180,8 @@ class Model:
         values = pixels[..., :3].to(torch.float32, copy=True)
         if self.channels == 1:
             values = values @ values.new_tensor([[0.299], [0.587], [0.114]])
+        elif self.channel_order == "BGR":
+            values = values.flip(-1)
         # A whole row of each: broadcasting over so few channels is several times slower.
         mean, std = (
             self._per_channel(own).repeat(values.shape[-2], 1).to(values.device)
@@ -133,7 +194,20 @@ class Model:
         if self.depth:
             values = torch.cat([values, pixels[..., 3:]], dim=-1)
         stored = "THWC" if self.kind == "video" else "HWC"
-        return values.permute(0, *(1 + stored.index(axis) for axis in self.axes))
+        values = values.permute(0, *(1 + stored.index(axis) for axis in self.axes))
+        precisions = (p.dtype for p in self.module.parameters() if p.is_floating_point())
+        return values.to(next(precisions, torch.float32))
+
+    def noise(self, n: int) -> Tensor:
+        """`n` stimuli of full contrast, as `as_input` takes them. They are the same at every call."""
+        frames = [self.frames] if self.frames else []
+        shape = (n, *frames, *self.shape, 3)
+        generator = torch.Generator().manual_seed(0)
+        pixels = torch.randint(256, shape, dtype=torch.uint8, generator=generator)
+        if not self.depth:
+            return pixels
+        slope = torch.linspace(1, 2, self.shape[1]).expand(shape[:-1])
+        return torch.cat([pixels, slope[..., None]], dim=-1)
 
     def _per_channel(self, values: Sequence[float] | float) -> Tensor:
         tensor = torch.as_tensor(values, dtype=torch.float32).flatten()
@@ -153,7 +227,9 @@ class Features:
     Parameters
     ----------
     layers
-        Each layer's (n_stimuli, ...) array.
+        Each layer's (n_stimuli, ...) array, or a DataFrame whose index holds the ids.
+    name
+        For tables and figures.
     ids
         Each row's stimulus: "dog", or "film[30:45]" for a range of frames. By default "0", "1" and
         so on, as in a data set made from arrays.

@@ -65,8 +65,17 @@ class _Moments(torch.autograd.Function):
 
 
 def is_watched(*modules: nn.Module) -> bool:
-    """Whether a hook wants to see one of these run on its own."""
-    return any(module._forward_hooks or module._forward_pre_hooks for module in modules)
+    """Whether a hook, or a replaced `forward`, needs one of these to run on its own."""
+    everywhere = (
+        nn.modules.module._global_forward_hooks or nn.modules.module._global_forward_pre_hooks
+    )
+    return any(
+        everywhere
+        or module._forward_hooks
+        or module._forward_pre_hooks
+        or "forward" in vars(module)
+        for module in modules
+    )
 
 
 def conv_norm(conv: nn.Conv3d, norm: BatchNorm, x: Tensor) -> Tensor:

@@ -13,6 +13,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import codegen, config
 from numba.extending import intrinsic, models, overload, register_model
+from torch.utils._python_dispatch import _get_current_dispatch_mode
 
 from whatwhere.arrays import FloatArray, IntArray
 from whatwhere.kernels import inlined
@@ -153,5 +154,5 @@ def in_turn(n: int) -> IntArray:
 def can_take(x: torch.Tensor) -> bool:
     """Whether `x` is plain float32 on a CPU, and PyTorch is not following what is done to it."""
     plain = type(x) is torch.Tensor and x.is_cpu and x.dtype == torch.float32 and x.numel() > 0
-    traced = torch.jit.is_tracing() or torch.compiler.is_compiling()
+    traced = torch.compiler.is_compiling() or _get_current_dispatch_mode() is not None
     return plain and not (traced or x.requires_grad or torch.is_autocast_enabled("cpu"))
