@@ -262,13 +262,21 @@ def test_a_header_of_areas_is_joined_too(tmp_path):
     assert_joined(ww.load_dataset(tmp_path))
 
 
-def test_numbers_as_the_ids_of_units_and_trials(tmp_path):
+def test_stimulus_and_repeat_together_name_a_trial(tmp_path):
+    subject = write_subject(tmp_path, {"stimulus": IDS * 2, "repeat": [1] * N + [2] * N})
+    table = pd.concat({1: TABLE, 2: -TABLE}, names=["repeat", "stimulus"])
+    table[::-1].to_csv(subject / "responses.csv")
+    np.testing.assert_array_equal(ww.load_dataset(tmp_path).subjects["m1"].responses, table)
+
+
+@pytest.mark.parametrize("key", ["cluster_id", "any name"])
+def test_numbers_as_the_ids_of_units_and_trials(tmp_path, key):
     trials = {"trial": range(1, N + 1), "stimulus": IDS}
-    subject = write_subject(tmp_path, trials, {"cluster_id": range(50, 56), "area": AREAS})
+    subject = write_subject(tmp_path, trials, {key: range(50, 56), "area": AREAS})
     table = pd.DataFrame(CODES, pd.Index(trials["trial"], name="trial"), range(50, 56))
     table.iloc[SHUFFLED, MIXED].to_csv(subject / "responses.csv")
     assert_joined(ww.load_dataset(tmp_path))
-    table.rename(columns={53: 99}).to_csv(subject / "responses.csv")
+    table.iloc[:, MIXED].rename(columns={53: 99}).to_csv(subject / "responses.csv")
     with pytest.raises(ww.InputError, match="lacks 99"):
         ww.load_dataset(tmp_path)
 

@@ -4,6 +4,7 @@ import re
 from collections import defaultdict, deque
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
@@ -107,63 +108,92 @@ def join(
     Join or None
         None if the two have no kind of label in common, so that only their order can pair them.
     """
-    keys = {UNNAMED, NUMBERING, *ID_NAMES, *id_names}
-    joins: list[tuple[tuple[bool, bool], Join]] = []
-    reordered = []
-    unjoined = []
-    for name, texts in labels.items():
-        wanted = [loosely(text) for text in texts]
-        numeric = are_numbers(texts)
-        n_joins = len(joins)
-        failed = []
-        for key, column in table.items():
-            same_name = name == key and name != UNNAMED
-            # Numbers agree by chance with depths or counts, so only ids are compared with them.
-            if numeric and not (name in keys and key in keys):
-                continue
-            listed = [loosely(text) for text in column]
-            rows = _pair(wanted, listed)
-            if rows is None and not numeric and key in {*ID_NAMES, *id_names} - STIMULUS_NAMES:
-                rows = _pair(_without_prefix(wanted), listed)
-            if NUMBERING in (name, key):
-                shuffled = rows is not None and len(rows) == len(listed) and wanted != listed
-                if shuffled and STIMULUS_NAMES.isdisjoint((name, key)):
-                    reordered.append(column if name == NUMBERING else texts)
-            elif rows is not None and numeric and key in STIMULUS_NAMES and not same_name:
-                # Without a name, these numbers could as well be those of the trials.
-                if wanted == listed:
-                    joins.append(((False, False), Join(rows, key)))
-                else:
-                    reordered.append(texts)
-            elif rows is not None:
-                rank = (len(set(listed)) == len(listed), name == key)
-                joins.append((rank, Join(rows, key)))
-            elif same_name or _meant_to_join(name, wanted, key, listed, id_names):
-                failed.append((same_name, texts, key, column))
-        # Labels that fit one column need not fit another, unless that one has their name.
-        unjoined += [failure for failure in failed if failure[0] or len(joins) == n_joins]
+    shared = [name for name in labels if name in table and name not in (UNNAMED, NUMBERING)]
+    if len(shared) > 1:
+        # Neither stimulus nor repeat names a trial, but together they do.
+        labels = _combined(labels, shared) | labels
+        table = _combined(table, shared) | table
+    comparisons = [
+        _compare(name, texts, key, column, {*ID_NAMES, *id_names})
+        for name, texts in labels.items()
+        for key, column in table.items()
+    ]
+    fitting = [each for each in comparisons if each.outcome == "fits"]
+    best = max(fitting, key=lambda each: (each.is_unique, each.name == each.key), default=None)
 
-    best = max(joins, key=lambda ranked: ranked[0], default=None)
-    for same_name, texts, key, column in unjoined:
-        if same_name or best is None or not best[0][0]:
-            raise _unjoined_error(texts, key, column, origins)
-    if best is None:
-        if reordered:
+    for each in comparisons:
+        # A clash between two names is no fault where ids join, or its labels fit another column.
+        excused = best and (best.is_unique or any(other.name == each.name for other in fitting))
+        if each.outcome == "clashes" and (each.name == each.key != UNNAMED or not excused):
+            raise _unjoined_error(labels[each.name], each.key, table[each.key], origins)
+        if each.outcome == "unsure" and not best:
+            numbers = table[each.key] if each.name == NUMBERING else labels[each.name]
             raise InputError(
-                f"Of {origins[0]} and {origins[1]}, one is numbered out of order "
-                f"({some(reordered[0])}) and the other has no ids, so either the numbers or the "
-                "order could pair them. Give both the same ids; or put both in one order and "
+                f"Of {origins[0]} and {origins[1]}, one is numbered out of order ({some(numbers)}) "
+                "and the other has no ids of that name, so either the numbers or the order could "
+                "pair them. Give both the same ids under one name; or put both in one order and "
                 "remove the numbers (in pandas, with .to_numpy() or index=False)."
             )
+    if best is None:
         return None
-    for (_, same_name), other in joins:
-        ids = np.array([loosely(text) for text in table[other.key]])
-        if same_name >= best[0][1] and (ids[other.rows] != ids[best[1].rows]).any():
+    for each in fitting:
+        ids = np.array([loosely(text) for text in table[each.key]])
+        is_rival = each.name == each.key or best.name != best.key
+        if is_rival and (ids[each.rows] != ids[best.rows]).any():
             raise InputError(
-                f"The labels of {origins[0]} fit both '{best[1].key}' and '{other.key}' of "
+                f"The labels of {origins[0]} fit both '{best.key}' and '{each.key}' of "
                 f"{origins[1]}, in different orders; remove the one that is not meant."
             )
-    return best[1]
+    assert best.rows is not None
+    return Join(best.rows, best.key)
+
+
+def _combined(labels: Labels, names: list[str]) -> Labels:
+    rows = zip(*(labels[name] for name in names), strict=True)
+    return {" and ".join(names): [" ".join(map(loosely, row)) for row in rows]}
+
+
+@dataclass(frozen=True)
+class _Comparison:
+    """Of the array's labels `name` with the table's column `key`."""
+
+    name: str
+    key: str
+    outcome: Literal["fits", "clashes", "unsure", "unrelated"]
+    rows: IntArray | None = None
+    is_unique: bool = False
+
+
+def _compare(
+    name: str, texts: list[str], key: str, column: list[str], id_names: set[str]
+) -> _Comparison:
+    wanted = [loosely(text) for text in texts]
+    listed = [loosely(text) for text in column]
+    numeric = are_numbers(texts)
+    is_unique = len(set(listed)) == len(listed)
+    same_name = name == key != UNNAMED
+    both_ids = {name, key} <= {UNNAMED, NUMBERING, *id_names}
+    rows = _pair(wanted, listed)
+    if rows is None and not numeric and key in id_names - STIMULUS_NAMES:
+        rows = _pair(_without_prefix(wanted), listed)
+
+    if NUMBERING in (name, key):
+        shuffled = rows is not None and len(rows) == len(listed) and wanted != listed
+        unsure = shuffled and both_ids and STIMULUS_NAMES.isdisjoint((name, key))
+        return _Comparison(name, key, "unsure" if unsure else "unrelated")
+    if rows is None:
+        mostly_listed = is_unique and 2 * len(set(wanted) & set(listed)) > len(wanted)
+        comparable = both_ids or mostly_listed or not numeric
+        clashes = same_name or (comparable and _meant_to_join(name, wanted, key, listed, id_names))
+        return _Comparison(name, key, "clashes" if clashes else "unrelated")
+    if numeric and not same_name and wanted != listed:
+        # Numbers such as 3, 1, 2 fit a column of ranks, or of stimuli, by chance; 507, 12, 88 do not.
+        if not is_unique and key not in STIMULUS_NAMES:
+            return _Comparison(name, key, "unrelated")
+        is_count = counts_up(sorted(wanted, key=float))
+        if key in STIMULUS_NAMES or (is_count and not both_ids):
+            return _Comparison(name, key, "unsure")
+    return _Comparison(name, key, "fits", rows, is_unique)
 
 
 def _pair(wanted: list[str], listed: list[str]) -> IntArray | None:
