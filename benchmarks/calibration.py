@@ -158,7 +158,7 @@ RUNS = {
     "images": {
         Setting(2): 200,
         Setting(2, n_stimuli=40, n_subjects=6, n_draws=100): 100,
-        Setting(30, n_stimuli=40, n_draws=100): 100,
+        Setting(30, n_stimuli=40, n_draws=100): 50,
     },
     "movies": {
         Setting(2, n_stimuli=120, autocorrelation=0.8): 100,

@@ -25,7 +25,7 @@ class Design:
     order: str
     """ "single", "fixed", "in a row", "blocks" or "shuffled"."""
     noise: str
-    """ "white", or white plus a random "walk", a "linear" trend, or "carry-over"."""
+    """ "white", or white plus a random "walk" or "faint walk", a "linear" trend, or "carry-over"."""
     n_stimuli: int = 48
     method: str = "rsa"
 
@@ -64,8 +64,9 @@ def make_trials(rng, order, n, n_repeats=4):
 
 def make_noise(rng, kind, shape):
     white = rng.normal(size=shape)
-    if kind == "walk":
-        return white + 2 / np.sqrt(shape[0]) * rng.normal(size=shape).cumsum(axis=0)
+    if kind in ("walk", "faint walk"):
+        step = (2 if kind == "walk" else 0.6) / np.sqrt(shape[0])
+        return white + step * rng.normal(size=shape).cumsum(axis=0)
     if kind == "linear":
         return white + np.linspace(-1, 1, shape[0])[:, None] * rng.normal(size=shape[1])
     if kind == "carry-over":
@@ -109,10 +110,13 @@ DESIGNS = [
     Design("frames", "single", "carry-over", 80),
     Design("clips", "single", "carry-over", 80),
     Design("kinds", "single", "walk"),
-    Design("kinds", "single", "carry-over"),
+    Design("kinds", "single", "faint walk"),
+    Design("kinds", "single", "linear"),
     Design("kinds", "in a row", "walk"),
     Design("kinds", "in a row", "linear"),
+    Design("kinds", "in a row", "faint walk"),
     Design("kinds", "fixed", "walk"),
+    Design("kinds", "fixed", "faint walk"),
     Design("kinds", "fixed", "linear"),
     Design("kinds", "fixed", "carry-over"),
     Design("kinds", "blocks", "walk"),
@@ -130,12 +134,15 @@ DESIGNS = [
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=100)
+    parser.add_argument("--runs", type=int, default=100, help="a quarter as many are tuned")
     n_runs = parser.parse_args().runs
     print("Percent with p <= 0.05, with a dependence found, and with no p: untuned | tuned")
     for setting in DESIGNS:
         with scratch_cache():
-            shares = [simulate(setting, n_runs, tuned=tuned) for tuned in (False, True)]
+            shares = [
+                simulate(setting, n_runs, tuned=False),
+                simulate(setting, n_runs // 4, tuned=True),
+            ]
         columns = [" ".join(f"{100 * share:5.1f}" for share in row) for row in shares]
         print(" | ".join(columns), setting, flush=True)
 

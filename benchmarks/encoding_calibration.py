@@ -60,7 +60,7 @@ def simulate(n_runs, n_subjects):
 
 def main():
     with scratch_cache():
-        for n_subjects, n_runs in ((1, 200), (4, 100)):
+        for n_subjects, n_runs in ((1, 200), (4, 300)):
             show(f"{n_subjects} subjects, {n_runs} runs", simulate(n_runs, n_subjects))
 
 

@@ -8,7 +8,8 @@ from PIL import Image
 from whatwhere.arrays import FloatArray, IntArray, Pixels
 from whatwhere.datasets.stimuli import Stimulus, fingerprint, read_frames
 from whatwhere.errors import InputError
-from whatwhere.features.source import FeatureSource, GivenFeatures
+from whatwhere.features.given import GivenFeatures
+from whatwhere.features.source import FeatureSource
 from whatwhere.stats.neighbours import squared_distances
 from whatwhere.stats.similarity import Gram
 from whatwhere.storage.cache import Cache

@@ -13,7 +13,8 @@ from whatwhere.analysis import appearance
 from whatwhere.arrays import FloatArray, IntArray, generator
 from whatwhere.datasets.dataset import Dataset, Recording, responses_digest
 from whatwhere.errors import some
-from whatwhere.features.source import FeatureSource, GivenFeatures
+from whatwhere.features.given import GivenFeatures
+from whatwhere.features.source import FeatureSource
 from whatwhere.stats import design, drift
 from whatwhere.stats.neighbours import chain_strength, closeness, matrices_agree, seam_strength
 from whatwhere.stats.repeats import repeat_numbers
@@ -26,7 +27,7 @@ _RUN_LENGTH = 24
 _MAX_REPEATS = 10
 _MAX_TRIALS = 1600
 _MAX_UNITS = 400
-_NOISE_Z = 3.5
+_NOISE_Z = 3.3
 
 
 @dataclass(frozen=True)
@@ -119,23 +120,20 @@ class _Schedule:
         return total
 
     def drift_evidence(self) -> dict[str, np.ndarray]:
-        """The "noise" dependence between trials, and whether the mean response "wanders"."""
+        """The "noise" dependence between trials, and the log odds of drift "in_means"."""
         units = np.unique(np.concatenate(list(self.recording.areas.values())))
         units = units[_runs(len(units), _MAX_UNITS // _N_RUNS)]
 
         def measure() -> dict[str, np.ndarray]:
             rng = generator(0, "drift")
             repeats = drift.standardised(self.recording.responses[:, units])[self.times]
-            noise = np.zeros(3)
-            wanders = False
-            if repeats.size and len(repeats) > 1:
-                first = slice(_MAX_TRIALS // len(repeats))
-                noise = drift.noise_dependence(repeats[:, first], self.times[:, first], rng)
-            if repeats.size and (
-                len(repeats) == 1 or drift.trend_may_be_drift(repeats, self.times)
-            ):
-                wanders = drift.wanders(repeats.mean(axis=0), rng)
-            return {"noise": noise, "wanders": np.array([wanders])}
+            if not repeats.size:
+                return {"noise": np.zeros(len(drift.WINDOWS)), "in_means": np.array([-np.inf])}
+            first = slice(_MAX_TRIALS // len(repeats))
+            return {
+                "noise": drift.noise_dependence(repeats[:, first], self.times[:, first], rng),
+                "in_means": np.array([drift.drift_in_means(repeats, self.times, rng)]),
+            }
 
         key = digest("drift-1", responses_digest(self.recording.responses), units, self.times)
         return Cache().arrays(key, measure)
@@ -261,11 +259,11 @@ def _drifting(schedules: Sequence[_Schedule]) -> list[_Schedule]:
     if np.abs(noise.sum(axis=0)).max() > _NOISE_Z * np.sqrt(len(schedules)):
         return list(schedules)
     # Each further subject is another chance of a false alarm.
-    threshold = np.sqrt(_NOISE_Z**2 + 2 * np.log(len(schedules)))
+    penalty = 2 * np.log(len(schedules))
     return [
         schedule
         for schedule, found in zip(schedules, evidence, strict=True)
-        if found["wanders"][0] or np.abs(found["noise"]).max() > threshold
+        if found["in_means"][0] > penalty or np.square(found["noise"]).max() > _NOISE_Z**2 + penalty
     ]
 
 

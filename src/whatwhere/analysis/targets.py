@@ -110,7 +110,7 @@ class Targets:
         return place[self.recording.stimulus]
 
     def _survey(self, train: IntArray, test: IntArray) -> dict[str, np.ndarray]:
-        recording, n = self.recording, len(train) + len(test)
+        n = len(train) + len(test)
         seen, gaps, varies, ceilings = np.concatenate([train, test]), [], [], []
         trials, in_training = self._trials(seen), self._trials(train)
         for units, responses in self._chunks(self._all_units, "Reading"):

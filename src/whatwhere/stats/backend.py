@@ -4,16 +4,14 @@ The solvers use only what the arrays of both have in common, and these few calls
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 
 import numpy as np
 
 from whatwhere.devices import choose_device
 from whatwhere.parallel import blas_map, n_threads
 
-T = TypeVar("T")
-R = TypeVar("R")
-Array: TypeAlias = Any
+type Array = Any
 
 
 class NumPyBackend:
@@ -21,7 +19,7 @@ class NumPyBackend:
     def n_workers(self) -> int:
         return n_threads()
 
-    def map(self, function: Callable[[T], R], items: Sequence[T]) -> list[R]:
+    def map[T, R](self, function: Callable[[T], R], items: Sequence[T]) -> list[R]:
         """An item to a thread. Inside one item, only the matrix products would be shared out."""
         return blas_map(function, items)
 
@@ -57,7 +55,7 @@ class TorchBackend:
 
         self._torch, self._device = torch, device
 
-    def map(self, function: Callable[[T], R], items: Sequence[T]) -> list[R]:
+    def map[T, R](self, function: Callable[[T], R], items: Sequence[T]) -> list[R]:
         return [function(item) for item in items]
 
     def put(self, values: Array, dtype: Any = None) -> Array:
@@ -73,7 +71,7 @@ class TorchBackend:
         return values.flip(0)[:n_largest], vectors.flip(1)[:, :n_largest]
 
 
-Backend: TypeAlias = NumPyBackend | TorchBackend
+type Backend = NumPyBackend | TorchBackend
 
 
 def backend_for(device: str | None) -> Backend:

@@ -1,6 +1,6 @@
 """Whether responses depend on when a trial came, through slow drift or carry-over."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import numpy as np
 
@@ -12,9 +12,8 @@ from whatwhere.stats.neighbours import (
     squared_distances,
 )
 
-_WINDOWS = (1, 4, 16)
+WINDOWS = (1, 4, 16)
 _N_PERMUTATIONS = 100
-_LOG_ODDS = 3.0
 _MAX_STIMULI = 160
 
 
@@ -46,14 +45,14 @@ def noise_dependence(repeats: FloatArray, times: IntArray, rng: np.random.Genera
     means = centred.mean(axis=0)
     noise = (centred - means).reshape(-1, n_units)
     if np.square(noise).mean() < 1e-10:
-        return np.zeros(len(_WINDOWS))
+        return np.zeros(len(WINDOWS))
     with_noise = noise @ noise.T
     with_means = noise @ means.T
 
     stimulus = np.tile(np.arange(n_stimuli), n_repeats)
     lags = np.abs(times.reshape(-1, 1) - times.ravel())
-    first, second = np.nonzero((lags <= max(_WINDOWS)) & (stimulus[:, None] != stimulus))
-    in_window = (lags[first, second] <= np.array(_WINDOWS)[:, None]).astype(float)
+    first, second = np.nonzero((lags <= max(WINDOWS)) & (stimulus[:, None] != stimulus))
+    in_window = (lags[first, second] <= np.array(WINDOWS)[:, None]).astype(float)
     trials = np.arange(times.size).reshape(times.shape)
 
     def statistics(order: IntArray) -> FloatArray:
@@ -66,6 +65,27 @@ def noise_dependence(repeats: FloatArray, times: IntArray, rng: np.random.Genera
     excess = statistics(np.arange(n_stimuli)) - null.mean(axis=0)
     # A window that holds every stimulus is the same in any order.
     return excess / (null.std(axis=0) + 1e-6 * np.trace(with_noise))
+
+
+def trend_runs_through(repeats: FloatArray, times: IntArray) -> bool:
+    """Whether a steady trend from repeat to repeat also runs from stimulus to stimulus.
+
+    `noise_dependence` cannot see such a trend, since it lies wholly in the means. Arguments are as
+    for that function.
+    """
+    offsets = times - times.mean(axis=0)
+    spread = np.square(offsets).sum()
+    slopes = np.einsum("rs,rsu->u", offsets, repeats) / spread
+    variances = repeats.var(axis=0, ddof=1).mean(axis=0)
+    if slopes @ slopes <= 4 * variances.sum() / spread:
+        return False
+    mean_times = times.mean(axis=0) - times.mean()
+    lever = mean_times @ mean_times
+    # Scaled so that the trend, if it ran through, would give a slope of one.
+    along_trend = repeats.mean(axis=0) @ slopes / (slopes @ slopes)
+    slope = mean_times @ along_trend / lever
+    error = np.std(along_trend - slope * mean_times, ddof=2) / np.sqrt(lever)
+    return bool(slope > 3 * error and 0.5 < slope < 2)
 
 
 def trend_may_be_drift(repeats: FloatArray, times: IntArray) -> bool:
@@ -91,31 +111,40 @@ def trend_may_be_drift(repeats: FloatArray, times: IntArray) -> bool:
     return bool(within.sum() > min(if_drift / 2, if_drift - 2 * error))
 
 
-def wanders(means: FloatArray, rng: np.random.Generator) -> bool:
-    """Whether (n_stimuli, n_units) responses change gradually along their order.
-
-    Tuning to categories makes neighbours alike too, but changes in steps. So a gradual change must
-    be far more likely than steps at unknown places, which holds for slow or for fast drift.
-    """
+def drift_in_means(repeats: FloatArray, times: IntArray, rng: np.random.Generator) -> float:
+    """The log odds that the mean responses hold drift. Arguments as for `trend_may_be_drift`."""
+    if len(repeats) > 1:
+        if trend_runs_through(repeats, times):
+            return np.inf
+        if not trend_may_be_drift(repeats, times):
+            return -np.inf
+    means = repeats.mean(axis=0)
     stride = -(-len(means) // _MAX_STIMULI)
     views = [means] if stride == 1 else [means[:_MAX_STIMULI], means[::stride]]
-    return any(_wanders(standardised(view), rng) for view in views)
+    return max(_odds_of_gradual_change(standardised(view), rng) for view in views)
 
 
-def _wanders(values: FloatArray, rng: np.random.Generator) -> bool:
+def _odds_of_gradual_change(values: FloatArray, rng: np.random.Generator) -> float:
+    """The log odds that (n_stimuli, n_units) values change gradually along their order.
+
+    Tuning to categories makes neighbours alike too, but changes in steps. So gradual change is
+    weighed against steps at unknown places.
+    """
     n, n_units = values.shape
     products = values @ values.T / max(n_units, 1)
-    if not matrices_agree(products, closeness(np.arange(n), n), 100, rng):
-        return False
-    if chain_strength(squared_distances(products), np.arange(n)[None]):
-        return True
+    if not matrices_agree(products, closeness(np.arange(n), n), 300, rng):
+        return -np.inf
+    distances = squared_distances(products)
+    if chain_strength(distances, np.arange(n)[None]):
+        return np.inf
     n_independent = _independent_units(values)
-    step_variance = np.median(np.diagonal(squared_distances(products), 1)) / 2
-    noise = float(np.clip(step_variance, 1e-4, 0.98))
-    start = [np.log(noise), np.log(1 - noise)]
-    gradual = _maximum(_gradual_likelihood(products, n_independent), [*start, np.log(n / 8)])
-    stepwise = _maximum(_stepwise_likelihood(products, n_independent), [*start, np.log(n / 8)])
-    return gradual - stepwise > _LOG_ODDS
+    noise = np.clip(np.median(np.diagonal(distances, 1)) / 2, 1e-4, 0.98)
+    start = np.log([noise, 1 - noise, n / 8])
+    gradual = [
+        _maximum(_gradual_likelihood(products, n_independent, kernel), start)
+        for kernel in (_rough, _smooth, _straight)
+    ]
+    return max(gradual) - _maximum(_stepwise_likelihood(products, n_independent), start)
 
 
 def _independent_units(values: FloatArray) -> float:
@@ -130,7 +159,7 @@ type _Likelihood = Callable[[float, float, float], float]
 """The log likelihood of a noise variance, a slow variance and a time scale in stimuli."""
 
 
-def _maximum(likelihood: _Likelihood, log_start: Sequence[float]) -> float:
+def _maximum(likelihood: _Likelihood, log_start: FloatArray) -> float:
     from scipy.optimize import minimize
 
     simplex = np.vstack([log_start, log_start + np.diag([0.1, 0.7, 1.0])])
@@ -143,13 +172,28 @@ def _maximum(likelihood: _Likelihood, log_start: Sequence[float]) -> float:
     return -float(fit.fun)
 
 
-def _gradual_likelihood(products: FloatArray, n_units: float) -> _Likelihood:
-    """Each unit is white noise plus a first-order autoregressive process."""
+def _rough(times: FloatArray) -> FloatArray:
+    return np.exp(-np.abs(times[:, None] - times))
+
+
+def _smooth(times: FloatArray) -> FloatArray:
+    return np.exp(-np.square(times[:, None] - times))
+
+
+def _straight(times: FloatArray) -> FloatArray:
+    # The constant makes a line cost as much as two blocks do.
+    return 1 + np.outer(times, times) / times.var()
+
+
+def _gradual_likelihood(
+    products: FloatArray, n_units: float, kernel: Callable[[FloatArray], FloatArray]
+) -> _Likelihood:
+    """Each unit is white noise plus a Gaussian process."""
     n = len(products)
-    lags = np.abs(np.arange(n)[:, None] - np.arange(n))
+    times = np.arange(n) - (n - 1) / 2
 
     def likelihood(noise: float, slow: float, scale: float) -> float:
-        covariance = noise * np.eye(n) + slow * np.exp(-lags / scale)
+        covariance = noise * np.eye(n) + slow * kernel(times / scale)
         misfit = np.vdot(np.linalg.inv(covariance), products)
         return float(-n_units / 2 * (np.linalg.slogdet(covariance)[1] + misfit))
 

@@ -25,7 +25,7 @@ class LayerScores:
     null: FloatArray
 
     @classmethod
-    def average(cls, parts: Sequence["LayerScores"], weights: Sequence[float]) -> "LayerScores":
+    def average(cls, parts: Sequence[LayerScores], weights: Sequence[float]) -> LayerScores:
         """Join disjoint subsets of the stimuli. One too small for a kind of draw is left out."""
 
         def mean(name: str) -> FloatArray:

@@ -26,7 +26,7 @@ class Estimate:
     null: FloatArray
     """(1 + n_null,): the true pairing as the null scores it, then the null draws. May be empty."""
 
-    def __add__(self, other: "Estimate") -> "Estimate":
+    def __add__(self, other: Estimate) -> Estimate:
         def add(a: FloatArray, b: FloatArray) -> FloatArray:
             return a + b if a.shape == b.shape else a[..., :0]
 
@@ -36,10 +36,10 @@ class Estimate:
             add(self.null, other.null),
         )
 
-    def __mul__(self, factor: float) -> "Estimate":
+    def __mul__(self, factor: float) -> Estimate:
         return Estimate(self.score * factor, self.resampled * factor, self.null * factor)
 
-    def __sub__(self, other: "Estimate") -> "Estimate":
+    def __sub__(self, other: Estimate) -> Estimate:
         return self + other * -1.0
 
 

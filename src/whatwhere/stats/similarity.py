@@ -23,7 +23,7 @@ class Gram:
     n_features: int
 
     @classmethod
-    def from_chunks(cls, chunks: Iterable[FloatArray], n_stimuli: int) -> "Gram":
+    def from_chunks(cls, chunks: Iterable[FloatArray], n_stimuli: int) -> Gram:
         """Sum over (n_stimuli, some features) chunks, which are overwritten."""
         products = np.zeros((n_stimuli, n_stimuli))
         sums = np.zeros(n_stimuli)
