@@ -90,10 +90,7 @@ def test_a_wrong_guess_at_a_clips_length_changes_no_frame(tmp_path, monkeypatch,
 
 
 def test_real_videos_decode_and_stand_upright(data):
-    last = {
-        path.name: videos.to_pixels(list(videos.decode(path))[-1])
-        for path in (data / "videos").iterdir()
-    }
+    last = {path.name: list(videos.decode(path))[-1]() for path in (data / "videos").iterdir()}
     assert all(frame.shape[2] == 3 and frame.dtype == np.uint8 for frame in last.values())
     assert last["video_90.mov"].shape[:2] == last["video_0.mov"].shape[1::-1]
 

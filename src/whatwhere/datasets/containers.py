@@ -11,6 +11,7 @@ from typing import BinaryIO
 
 _MATROSKA_SEGMENT = bytes.fromhex("18538067")
 _ASF_DATA = bytes.fromhex("3626b2758e66cf11a6d900aa0062ce6c")
+_ASF_DATA_HEADER = 50
 _OGG_LAST_PAGE = 4
 _GIF_EXTENSION = b"!"
 _GIF_IMAGE = b","
@@ -51,11 +52,16 @@ def _mp4(file: BinaryIO, end: int) -> bool:
 
 def _avi(file: BinaryIO, end: int) -> bool:
     position = 0
+    stated_end = 0
     while position + 12 <= end:
         kind, size, content = struct.unpack("<4sI4s", _read(file, position, 12))
         if kind == b"RIFF":
+            stated_end = position + 8 + size
             position += 12
             continue
+        if not any(kind):
+            # Room that a copy had claimed and not yet filled, unless it is only padding.
+            return position < stated_end
         position += 8 + size
         if size in (0, 0xFFFFFFFF):
             return False
@@ -67,8 +73,12 @@ def _avi(file: BinaryIO, end: int) -> bool:
 
 def _asf(file: BinaryIO, end: int) -> bool:
     (header_size,) = struct.unpack("<Q", _read(file, 16, 8))
-    kind, size = struct.unpack("<16sQ", _read(file, header_size, 24))
-    return kind == _ASF_DATA and header_size + size > end
+    kind, size, n_packets = struct.unpack("<16sQ16xQ", _read(file, header_size, 48))
+    if kind != _ASF_DATA or not n_packets or size <= _ASF_DATA_HEADER:
+        return False
+    packet_size = (size - _ASF_DATA_HEADER) // n_packets
+    last_packet = _read(file, header_size + size - packet_size, packet_size)
+    return header_size + size > end or not any(last_packet)
 
 
 def _matroska(file: BinaryIO, end: int) -> bool:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import av
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageFile
 
 from whatwhere.arrays import FloatArray, Pixels
 from whatwhere.datasets import levels, pictures, tiffs
@@ -35,7 +35,7 @@ def _reading(path: Path, kind: str = "an image") -> Iterator[None]:
     except InputError:
         raise
     except (*_DAMAGE, RuntimeError, av.FFmpegError, Image.DecompressionBombError) as error:
-        unknown = isinstance(error, Image.UnidentifiedImageError)
+        unknown = isinstance(error, Image.UnidentifiedImageError | av.FFmpegError)
         cause = "it is damaged or of another kind" if unknown else first_line(error)
         raise InputError(f"{path} cannot be read as {kind}: {cause}.") from error
 
@@ -80,9 +80,9 @@ def _significant_bits(path: Path) -> int | None:
             file.seek(length + 4, 1)
 
 
-def _netpbm_white(image: Image.Image) -> int:
+def _netpbm_white(image: ImageFile.ImageFile) -> int:
     """The header's maxval, which Pillow keeps only as an argument of its decoder."""
-    arguments = getattr(image, "tile")[0].args  # noqa: B009
+    arguments = image.tile[0].args
     if isinstance(arguments, tuple) and len(arguments) == 2:
         return int(arguments[1])
     return 65535 if image.mode.startswith("I") else 255

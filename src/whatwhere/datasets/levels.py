@@ -16,6 +16,7 @@ _OVERSHOOT = 0.2
 _ROUNDING = 0.5 / 255
 _CAMERA_BITS = 14
 """The most bits that cameras store, unscaled, in a wider type."""
+_BITS_OF_PROOF = 32
 _HOW_TO_GIVE = "Give the stored value that is white, as in white=4095 (--white 4095) for 12 bits."
 
 
@@ -106,18 +107,20 @@ def _white_of_floats(encoding: Encoding, pictures: Iterable[Picture], what: str)
 def _white_of_integers(encoding: Encoding, pictures: Iterable[Picture], what: str) -> float:
     largest = int(np.iinfo(encoding.dtype).max)
     stated_bits = encoding.significant_bits
-    spare_bits = stated_bits or max(_CAMERA_BITS, largest.bit_length() - 2)
+    doubtful_bits = stated_bits or max(_CAMERA_BITS, largest.bit_length() - 2)
     levels = np.zeros(0, encoding.dtype)
     highest = 0
     for picture in pictures:
         highest = max(highest, int(picture.colour.max()))
-        if highest.bit_length() > spare_bits:
+        if highest.bit_length() > doubtful_bits:
             return largest
         if encoding.dtype == np.uint16:
             levels = np.union1d(levels, picture.colour)
-    if highest == 0 or _are_scaled_up(levels, stated_bits or 8):
+    on_steps = _are_scaled_up(levels, stated_bits)
+    by_chance = np.count_nonzero(levels) * (16 - (stated_bits or 8)) < _BITS_OF_PROOF
+    if highest == 0 or (on_steps and not by_chance):
         return largest
-    if stated_bits:
+    if stated_bits and not on_steps:
         return 2**stated_bits - 1
     raise InputError(
         f"The {encoding} values of {what} reach only {highest:,} of {largest:,}. The images may "
@@ -125,12 +128,13 @@ def _white_of_integers(encoding: Encoding, pictures: Iterable[Picture], what: st
     )
 
 
-def _are_scaled_up(levels: np.ndarray, bits: int) -> bool:
-    """Whether 16-bit `levels` all lie on the steps of `bits` bits, and too many for chance."""
-    spare_bits = 16 - bits
-    low = levels % 2**spare_bits
-    on_steps = np.all(low == 0) or np.all(low == levels >> bits)
-    return bool(on_steps) and np.count_nonzero(levels) * spare_bits >= 32
+def _are_scaled_up(levels: np.ndarray, stated_bits: int | None) -> bool:
+    """Whether 16-bit `levels` all lie on the steps of the stated bits, or else of 8 bits."""
+    if stated_bits is None:
+        return not np.any(levels % 257)
+    low = levels.astype(int) % 2 ** (16 - stated_bits)
+    # The low bits are left 0, or repeat the high ones to within rounding.
+    return not low.any() or bool(np.all(abs(low - (levels >> stated_bits)) <= 1))
 
 
 def to_pixels(picture: Picture, white: float | None, what: object) -> Pixels:

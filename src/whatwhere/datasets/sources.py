@@ -46,7 +46,7 @@ class TimedFrame:
 class File:
     path: Path
     white: float | None = None
-    """Of a deep image; `with_white` sets it."""
+    """Of a deep image or video; `with_white` sets it."""
 
     @property
     def is_video(self) -> bool:
@@ -54,16 +54,18 @@ class File:
 
     def frames(self) -> Iterator[LazyFrame]:
         if self.is_video:
-            return videos.decode(self.path)
+            return videos.decode(self.path, self.white)
         return (
             TimedFrame(functools.partial(np.asarray, pixels), seconds)
             for pixels, seconds in images.read_frames(self.path, self.white)
         )
 
     def encoding(self) -> Encoding | None:
-        return None if self.is_video else images.encoding(self.path)
+        return videos.encoding(self.path) if self.is_video else images.encoding(self.path)
 
     def pictures(self) -> Iterator[Picture]:
+        if self.is_video:
+            return (frame.picture() for frame in videos.decode(self.path))
         return images.read_pictures(self.path)
 
     def fingerprint(self) -> str:

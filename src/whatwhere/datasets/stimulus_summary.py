@@ -51,13 +51,16 @@ def describe_stimuli(stimuli: Sequence[Stimulus]) -> list[str]:
 def _facts(source: File | InMemory) -> _Facts | None:
     try:
         if isinstance(source, File) and source.is_video:
-            return _with_timing(_video_facts(source))
-        return _with_timing(_image_facts(source))
+            return _completed(_video_facts(source), source)
+        return _completed(_image_facts(source), source)
     except InputError:
         return None
 
 
-def _with_timing(facts: _Facts) -> _Facts:
+def _completed(facts: _Facts, source: File | InMemory) -> _Facts:
+    """With the traits that images and videos share."""
+    if source.white:
+        facts.traits.append(f"values are {source.encoding()}s, and white is {source.white:,.10g}")
     if len(facts.seconds) > 1 and not any(facts.seconds):
         facts.traits.append("the frame times are unknown, so video models take consecutive frames")
     elif len(facts.seconds) > 1 and np.ptp([seconds or 0 for seconds in facts.seconds]) > 1e-3:
@@ -89,8 +92,6 @@ def _image_facts(source: File | InMemory) -> _Facts:
         traits.append("what is transparent shows mid-grey")
     if first.orientation != 1:
         traits.append("the picture is turned or mirrored, as its orientation tag asks")
-    if source.white:
-        traits.append(f"values are {source.encoding()}s, and white is {source.white:,.10g}")
     height, width = alpha.shape
     return _Facts((width, height), [first.seconds, *(each.seconds for each in pictures)], traits)
 

@@ -24,7 +24,7 @@ def encoding(path: Path) -> Encoding | None:
         page = next(_shown_pages(file), file.pages.first)
         if not _is_deep(page):
             return None
-        dtype = np.dtype(page.dtype)
+        dtype: np.dtype = np.dtype(page.dtype)
         if dtype.kind == "f":
             return Encoding("TIFF", dtype)
         stated = int(np.max(page.tags.valueof("MaxSampleValue", 0)))
@@ -67,7 +67,7 @@ def _shown_pages(file: tifffile.TiffFile) -> Iterator[Any]:
 
 def _frame_pages(file: tifffile.TiffFile) -> list[Any]:
     pages = list(_shown_pages(file))
-    file.filehandle.seek(file.pages.next_page_offset)
+    file.filehandle.seek(file.pages.next_page_offset or 0)
     (next_page,) = struct.unpack(file.tiff.offsetformat, file.filehandle.read(file.tiff.offsetsize))
     if next_page:
         raise ValueError(f"it is cut off after {len(file.pages):,} of its pages")
@@ -78,7 +78,7 @@ def _frame_pages(file: tifffile.TiffFile) -> list[Any]:
             "its pages differ in size or depth, so they are not the frames of one clip, and none "
             "is marked as a thumbnail; save the page that was shown by itself"
         )
-    if (file.is_imagej or file.is_ome) and file.series[0].sizes.get("channel", 1) > 1:
+    if (file.is_imagej or file.is_ome) and "C" in file.series[0].axes:
         raise ValueError(
             "it says that its pages are channels, not frames; save it as RGB, or with the axes TYX"
         )
@@ -107,6 +107,9 @@ def _planes(file: tifffile.TiffFile, page: Any) -> np.ndarray:
     """(n_frames, height, width, n_samples). A large stack may keep all its frames in one page."""
     whole_stack = len(file.pages) == 1 and (file.is_imagej or file.is_shaped)
     stored = file.series[0].asarray() if whole_stack else page.asarray()
+    n_stated = (file.imagej_metadata or {}).get("images", 1)
+    if whole_stack and stored.size < n_stated * page.size:
+        raise ValueError(f"it is cut off before the last of its {n_stated:,} frames")
     # (n_frames, separate samples, depth, height, width, interleaved samples)
     stored = stored.reshape(-1, *page.shaped)
     return np.moveaxis(stored, 1, -1).reshape(-1, *page.shaped[2:4], page.samplesperpixel)

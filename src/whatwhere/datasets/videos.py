@@ -23,6 +23,9 @@ SUFFIXES = (
     *(".mp4", ".avi", ".mov", ".mkv", ".webm", ".gif", ".m4v", ".mpg", ".mpeg", ".wmv", ".ogv"),
     *(".flv", ".3gp", ".asf", ".vob", ".ts", ".mts", ".m2ts"),
 )
+_LOSSLESS_CONTAINERS = (".mkv", ".avi", ".mov")
+_DEEP_LAYOUTS = ("gray16", "rgb48", "rgba64", "gbrp16", "gbrap16")
+"""Cameras put 10 to 14 bits in these, unscaled. Every other layout states its true depth."""
 _REORDER_FRAMES = 8
 _STAMP_ROUNDING = Fraction(1, 1000)
 """Matroska and others keep time in whole milliseconds."""
@@ -57,6 +60,8 @@ class Frame:
     display: Display
     seconds: float
     """How long it is shown."""
+    white: float | None = None
+    """Of 16-bit frames, if it is not 65,535."""
 
     @property
     def size(self) -> tuple[int, int]:
@@ -70,6 +75,12 @@ class Frame:
         layout = self.stored.format
         return layout.has_palette or any(component.is_alpha for component in layout.components)
 
+    def picture(self) -> levels.Picture:
+        """Not yet turned. 16-bit values are kept."""
+        if self.stored.format.name.startswith(_DEEP_LAYOUTS):
+            return levels.Picture(np.atleast_3d(self.stored.to_ndarray()))
+        return levels.Picture(self.stored.to_ndarray(format="rgba"))
+
     def __call__(self, size: tuple[int, int] | None = None, *, nearest: bool = False) -> Pixels:
         """(height, width, 3), at `size` (width, height) if that is given."""
         width, height = size or self.size
@@ -77,10 +88,10 @@ class Frame:
             width, height = height, width
         method = "POINT" if nearest else "AREA" if width < self.stored.width else "BILINEAR"
         source = self.stored
-        if self.has_alpha:
+        if self.has_alpha or self.white:
             # Before resizing, which would blend in the colours of what cannot be seen.
-            picture = levels.Picture(source.to_ndarray(format="rgba"))
-            source = av.VideoFrame.from_ndarray(levels.to_pixels(picture, None, ""), format="rgb24")
+            opaque = levels.to_pixels(self.picture(), self.white or 65535, "A video")
+            source = av.VideoFrame.from_ndarray(opaque, format="rgb24")
         pixels = source.to_ndarray(format="rgb24", width=width, height=height, interpolation=method)
         if self.display.transposed:
             pixels = pixels.swapaxes(0, 1)
@@ -133,7 +144,16 @@ def frame_rate(path: Path) -> float:
         return float(rate)
 
 
-def decode(path: Path) -> Iterator[Frame]:
+def encoding(path: Path) -> levels.Encoding | None:
+    """How a video of 16-bit samples stores them; None for any other."""
+    if path.suffix.lower() not in _LOSSLESS_CONTAINERS:
+        return None
+    with _video_stream(path) as stream:
+        is_deep = (stream.cctx.pix_fmt or "").startswith(_DEEP_LAYOUTS)
+    return levels.Encoding("video", np.dtype(np.uint16)) if is_deep else None
+
+
+def decode(path: Path, white: float | None = None) -> Iterator[Frame]:
     """Every frame, in the order shown. A file that is cut short or damaged is an error."""
     with _video_stream(path) as stream:
         if containers.is_cut_off(path, stream.container.format.name):
@@ -143,7 +163,7 @@ def decode(path: Path) -> Iterator[Frame]:
         display = None
         for stored, seconds in _timed(_stored_frames(path, stream), stream):
             display = display or _display(path, stream, stored)
-            yield Frame(stored, display, seconds)
+            yield Frame(stored, display, seconds, white)
 
 
 def _stored_frames(path: Path, stream: av.VideoStream) -> Iterator[av.VideoFrame]:

@@ -27,8 +27,9 @@ class Depth:
     """The data set's own maps, if every stimulus has one and no `model` is named."""
 
     def __init__(self, stimuli: Sequence[Stimulus], model: str | None, device: str | None) -> None:
-        own = not model and all(stimulus.depth for stimulus in stimuli)
-        self._name, self._device = None if own else str(model or DEFAULT_MODEL), device
+        uses_maps = not model and all(stimulus.depth for stimulus in stimuli)
+        self._name = None if uses_maps else str(model or DEFAULT_MODEL)
+        self._device = device
         self.origin = "the data set's own maps" if self._name is None else Path(self._name).name
 
     @functools.cached_property
@@ -80,9 +81,9 @@ class Depth:
                     f"'{stimulus.name}' is a clip, which one depth map cannot serve; name a "
                     "depth model."
                 )
-            own = torch.from_numpy(next(stimulus.depth.frames())())
+            depth_map = torch.from_numpy(next(stimulus.depth.frames())())
             depth = functional.interpolate(
-                own[None, None], frames.shape[1:3], mode="nearest-exact"
+                depth_map[None, None], frames.shape[1:3], mode="nearest-exact"
             )[0]
         else:
             depth = torch.stack(
