@@ -7,12 +7,15 @@ from benchmarks.cpc_step import gradient_error, twins
 from whatwhere.training import contrastive, start
 from whatwhere.training.cpc import CPC
 from whatwhere.training.foresight import step_accuracy
+from whatwhere.training.starting_weights import read_starting_weights
 
 
 def test_published_weights_give_the_published_loss_and_top_k(data):
-    weights, architecture = start.read_start(str(data / "published/cpc_p2.pth.tar"))
-    objective = start.make_objective("cpc", CPC.resolve("full", "paper", architecture), "world", 0)
-    start.start_from(objective, weights)
+    checkpoint = read_starting_weights(str(data / "published/cpc_p2.pth.tar"))
+    objective = start.make_objective(
+        "cpc", CPC.resolve("full", "paper", checkpoint.architecture), "world", 0
+    )
+    checkpoint.load_into(objective)
     with np.load(data / "published/expected.npz") as expected, torch.no_grad():
         measures = objective.eval()({"clips": torch.from_numpy(expected["frames"]).flatten(1, 2)})
         for name in ("loss", "top1", "top3"):
