@@ -23,7 +23,7 @@ class Design:
     stimuli: str
     """ "frames", "clips", "kinds" (sorted), "graded" (sorted by a tuned angle) or "unrelated"."""
     order: str
-    """ "single", "fixed", "in a row", "blocks" or "shuffled"."""
+    """ "single", "fixed", "in a row", "blocks", "runs" (of blocks) or "shuffled"."""
     noise: str
     """ "white", or white plus a random "walk" or "faint walk", a "linear" trend, or "carry-over"."""
     n_stimuli: int = 48
@@ -59,6 +59,9 @@ def make_trials(rng, order, n, n_repeats=4):
     if order == "blocks":
         kinds = np.repeat(stimuli, n_repeats).reshape(N_KINDS, -1)
         return rng.permuted(kinds, axis=1).ravel()
+    if order == "runs":
+        kinds = stimuli.reshape(N_KINDS, -1)
+        return np.ravel([rng.permutation(rng.permuted(kinds, axis=1)) for _ in range(n_repeats)])
     return rng.permutation(np.tile(stimuli, n_repeats))
 
 
@@ -120,8 +123,11 @@ DESIGNS = [
     Design("kinds", "fixed", "linear"),
     Design("kinds", "fixed", "carry-over"),
     Design("kinds", "blocks", "walk"),
+    Design("kinds", "runs", "carry-over"),
     Design("kinds", "shuffled", "walk"),
     Design("unrelated", "single", "walk"),
+    Design("unrelated", "fixed", "walk"),
+    Design("unrelated", "in a row", "linear"),
     Design("kinds", "single", "white"),
     Design("kinds", "in a row", "white"),
     Design("kinds", "fixed", "white"),

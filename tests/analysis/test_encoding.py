@@ -9,8 +9,10 @@ from sklearn.linear_model import Ridge
 from sklearn.metrics import r2_score
 
 import whatwhere as ww
+from benchmarks.calibration import scratch_cache
 from benchmarks.encoding_calibration import simulate
 from whatwhere.analysis import encoding
+from whatwhere.analysis.dependence import measure_dependence
 from whatwhere.analysis.targets import split_stimuli
 
 N = 200
@@ -146,7 +148,7 @@ def test_a_movie_is_tested_on_its_end_against_shifts():
         areas=["driven"] * 4 + ["other"] * 4,
         block_frames=1,
     )
-    train, test = split_stimuli(movie, 0)["subject"]
+    train, test = split_stimuli(movie, 0, measure_dependence(movie).timeline)["subject"]
     assert train.max() + 5 < test.min() == 340
     features = ww.Features({"causes": causes}, ids=[stimulus.label for stimulus in movie.stimuli])
     driven, other = ww.compare(features, movie, method="encoding").summary["p"]
@@ -166,7 +168,8 @@ def test_the_true_causes_reach_the_simulated_ceiling():
 
 
 def test_false_positives_power_and_coverage():
-    rates = simulate(n_runs=40, n_subjects=1)
+    with scratch_cache():
+        rates = simulate(n_runs=40, n_subjects=1)
     assert (
         np.mean([rates[test][0] for test in ("no content", "equal models", "one stream noisier")])
         <= 0.1

@@ -48,7 +48,7 @@ class Timeline:
 
     def design(self, blocks: IntArray, seen: Iterable[IntArray]) -> design.MovieDesign:
         """For these `blocks`. The shifts fit the longest clip in each of the `seen` sets."""
-        reach = design.max_shift([np.bincount(self.clip[stimuli]).max() for stimuli in seen])
+        reach = design.max_shift([int(np.bincount(self.clip[stimuli]).max()) for stimuli in seen])
         return design.MovieDesign(self.clip[blocks], self.time[blocks], reach)
 
 
@@ -105,10 +105,17 @@ class _Schedule:
         """Whether the repeats show that the order was drawn afresh, and not in blocks."""
         if len(self.times) < 2 or self.is_fixed:
             return False
-        duration = len(self.recording.stimulus)
-        near = [closeness(times, duration) for times in self.times[:, _runs(self.times.shape[1])]]
-        halves = np.sum(near[0::2], axis=0), np.sum(near[1::2], axis=0)
-        return not matrices_agree(*halves, 100, generator(0, "order"))
+        shown = self.recording.stimulus
+        by_stimulus = np.argsort(shown[self.times[0]])
+        times = self.times[:, by_stimulus[_runs(len(by_stimulus))]]
+        rng = generator(0, "order")
+        repeat_in_time = np.argsort(self.times, axis=None) // len(by_stimulus)
+        if np.mean(np.diff(repeat_in_time) < 0) > 0.1:
+            # Where repeats interleave, an early first one makes for an early second one in any
+            # order. Numbering them at random undoes that.
+            times = rng.permuted(times, axis=0)
+        near = [closeness(repeat, len(shown)) for repeat in times]
+        return not matrices_agree(np.sum(near[0::2], axis=0), np.sum(near[1::2], axis=0), 100, rng)
 
     def closeness(self, stimuli: IntArray) -> FloatArray:
         """(n, n): how near in time these stimuli were shown, over all repeats."""
@@ -182,7 +189,8 @@ def _declared_movie(dataset: Dataset) -> Timeline | None:
         return None
     names = [stimulus.name for stimulus in dataset.stimuli]
     _, first_block, clip = np.unique(names, return_index=True, return_inverse=True)
-    order = np.lexsort(([stimulus.start for stimulus in dataset.stimuli], first_block[clip]))
+    starts = np.array([stimulus.start for stimulus in dataset.stimuli])
+    order = np.lexsort((starts, first_block[clip]))
     return Timeline(clip, np.argsort(order))
 
 
@@ -229,14 +237,16 @@ def _measured_drift(
     drifting = _drifting(schedules)
     if not drifting:
         return Dependence()
-    if any(schedule.is_fixed for schedule in drifting):
-        cause = "the stimuli come in the same order in every repeat, or their repeats in a row"
-    elif _alike_in_time(dataset, drifting, sources):
+    if _alike_in_time(dataset, drifting, sources):
         cause = "similar stimuli come close together"
+        # Shifts are no null here: a few blocks of kinds fit a trend best where they truly lie.
+        timeline = None
+    elif any(schedule.is_fixed for schedule in drifting):
+        cause = "the stimuli come in the same order in every repeat, or their repeats in a row"
+        timeline = _shared_timeline(dataset, schedules)
     else:
         return Dependence()
 
-    timeline = _shared_timeline(dataset, schedules)
     if timeline is None:
         outcome = "No null is valid for this design, so there are no p-values, no intervals"
     else:
