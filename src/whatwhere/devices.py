@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     import torch
 
 
-def choose_device(device: "str | torch.device | None") -> "torch.device":
+def choose_device(device: str | torch.device | None) -> torch.device:
     """By default the best that is present."""
     import torch
 

@@ -9,6 +9,7 @@ from PIL import Image
 
 import whatwhere as ww
 from whatwhere.datasets import videos
+from whatwhere.datasets.arrange import with_lag
 from whatwhere.datasets.stimuli import as_stimuli, describe_stimuli, read_frames, with_white
 from whatwhere.datasets.video_cache import Decoding, PackedVideos
 
@@ -171,3 +172,12 @@ def test_a_copy_that_has_its_full_size_but_not_its_content(tmp_path, name, codec
     (tmp_path / name).write_bytes(whole[: len(whole) // 2].ljust(len(whole), b"\0"))
     with pytest.raises(ww.InputError, match=f"{name} is cut off"):
         next(videos.decode(tmp_path / name))
+
+
+def test_a_lag_in_seconds_follows_the_frames_own_times(tmp_path):
+    frames = [Image.new("L", (8, 8), 20 * number) for number in range(12)]
+    delays = [200] * 6 + [50] * 6
+    frames[0].save(tmp_path / "a.gif", save_all=True, append_images=frames[1:], duration=delays)
+    data = ww.Dataset.from_arrays([tmp_path / "a.gif"], np.eye(4), block_frames=3)
+    lagged = with_lag(data, 0.2)
+    assert [(block.start, block.stop) for block in lagged.stimuli] == [(2, 5), (5, 6), (6, 8)]

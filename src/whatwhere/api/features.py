@@ -38,7 +38,7 @@ def extract(
     Parameters
     ----------
     stimuli
-        uint8 images (n, H, W, 3), uint8 clips (n, T, H, W, 3), paths, a folder, or a data set.
+        Images (n, H, W, 3), clips (n, T, H, W, 3), paths, a folder, or a data set.
     layers
         Names, patterns such as "layer4.*", or "default", "convs" or "all".
     readout

@@ -3,14 +3,13 @@
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeAlias
 
 import pandas as pd
 
 from whatwhere.results.findings import Findings
 from whatwhere.storage import output
 
-Folder: TypeAlias = str | os.PathLike[str]
+type Folder = str | os.PathLike[str]
 
 
 @dataclass(frozen=True, repr=False)
@@ -18,7 +17,7 @@ class Result(Findings):
     """Each of `tables` is also an attribute: ``result.summary``, ``result.scores`` and so on."""
 
     @classmethod
-    def of(cls, findings: Findings, out: Folder | None = None) -> "Result":
+    def of(cls, findings: Findings, out: Folder | None = None) -> Result:
         result = cls(**vars(findings))
         if out is not None:
             result.save(out)

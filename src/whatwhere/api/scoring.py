@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 def compare(
-    models: "Scorable | Sequence[Scorable]",
+    models: Scorable | Sequence[Scorable],
     dataset: Dataset | Folder,
     *,
     method: str | None = None,

@@ -64,7 +64,7 @@ def train(
             device=device,
             memory=memory,
         )
-    except (KeyboardInterrupt, SystemExit):
+    except KeyboardInterrupt, SystemExit:
         _draw(folder)
         raise
     _draw(folder)

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from whatwhere.api.result import Result
 
 
-def print_table(table: "pd.DataFrame", notes: list[str]) -> None:
+def print_table(table: pd.DataFrame, notes: list[str]) -> None:
     """Notes go to standard error."""
     shown = table.dropna(axis="columns", how="all")
     print(shown.to_string(index=False, float_format="{:.3f}".format, na_rep=""), flush=True)
@@ -19,7 +19,7 @@ def print_table(table: "pd.DataFrame", notes: list[str]) -> None:
         say(f"Note: {note}")
 
 
-def show(result: "Result", table: str, columns: str, out: Path) -> None:
+def show(result: Result, table: str, columns: str, out: Path) -> None:
     """The main table, the finding, and where the report is."""
     print_table(result.tables[table].filter(columns.split()), result.notes)
     print(f"\n{result.finding}\nReport: {out / 'report.html'}")

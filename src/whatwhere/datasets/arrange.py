@@ -1,15 +1,18 @@
 """Changes to a data set before it is scored: a response lag, and pooling subjects."""
 
 import re
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
-from whatwhere.datasets import videos
 from whatwhere.datasets.dataset import Dataset, Recording
-from whatwhere.datasets.stimuli import File, Stimulus
+from whatwhere.datasets.stimuli import Stimulus
 from whatwhere.errors import InputError
 from whatwhere.stats.repeats import repeat_numbers
+
+_STAMP_ROUNDING_SECONDS = 0.0015
+"""Matroska stamps frames to the millisecond, so equal frames seem to differ by that much."""
 
 
 def with_lag(dataset: Dataset, lag: float | str) -> Dataset:
@@ -25,7 +28,7 @@ def with_lag(dataset: Dataset, lag: float | str) -> Dataset:
     if amount == 0:
         return dataset
     stimuli: dict[Stimulus, int] = {}
-    subjects, rates, dropped = {}, {}, set()
+    subjects, shifts, dropped = {}, {}, set()
     for name, subject in dataset.subjects.items():
         if not isinstance(subject, Recording):
             raise InputError(f"A lag needs responses, but {name} has ready matrices.")
@@ -38,12 +41,10 @@ def with_lag(dataset: Dataset, lag: float | str) -> Dataset:
                     raise InputError(
                         f"A lag needs frame ranges or continuous traces, and {name} has neither."
                     )
-                if stimulus.name not in rates:
-                    rates[stimulus.name] = 1.0 if in_frames else _frame_rate(stimulus)
-                shift = round(amount * rates[stimulus.name])
-                stimulus = replace(
-                    stimulus, start=stimulus.start - shift, stop=stimulus.stop - shift
-                )
+                if stimulus.name not in shifts:
+                    shifts[stimulus.name] = _frame_shift(stimulus, amount, in_frames)
+                start, stop = map(shifts[stimulus.name], (stimulus.start, stimulus.stop))
+                stimulus = replace(stimulus, start=start, stop=max(stop, start + 1))
             if stimulus.start < 0:
                 dropped.add(old)
             else:
@@ -68,14 +69,26 @@ def with_lag(dataset: Dataset, lag: float | str) -> Dataset:
     )
 
 
-def _frame_rate(stimulus: Stimulus) -> float:
-    if rate := getattr(stimulus.source, "frame_rate", None):
-        return float(rate)
-    if not isinstance(stimulus.source, File):
+def _frame_shift(stimulus: Stimulus, lag: float, in_frames: bool) -> Callable[[int], int]:
+    """From a frame's number to that of the frame that began `lag` earlier."""
+    rate = 1.0 if in_frames else getattr(stimulus.source, "frame_rate", None)
+    if rate:
+        return lambda frame: frame - round(lag * rate)
+    frames = stimulus.source.frames() if stimulus.source else []
+    seconds = np.array([getattr(frame, "seconds", None) for frame in frames], float)
+    if not len(seconds) or np.isnan(seconds).any():
         raise InputError(
             f"'{stimulus.name}' has no frame rate; give the lag in frames, as in 6frames."
         )
-    return videos.frame_rate(stimulus.source.path)
+    if np.ptp(seconds) < _STAMP_ROUNDING_SECONDS:
+        return lambda frame: frame - round(lag / round(seconds.mean(), 6))
+    # One more frame at each end, as long as the lag, catches the times outside the clip.
+    margin = abs(lag) + seconds.max()
+    onsets = np.cumsum([-margin, margin, *seconds, margin])
+    numbers = np.array([-margin / seconds[0], *range(len(seconds) + 1), len(seconds) + 1])
+    return lambda frame: round(
+        np.interp(onsets[min(frame, len(seconds)) + 1] - lag, onsets, numbers)
+    )
 
 
 def pooled(dataset: Dataset) -> Dataset:

@@ -186,7 +186,7 @@ class Dataset:
         Parameters
         ----------
         stimuli
-            uint8 images (n, H, W, 3), clips (n, T, H, W, 3), paths, or a dict of those by id. A
+            Images (n, H, W, 3), clips (n, T, H, W, 3), paths, or a dict of those by id. A
             file's id is its name; the ids of bare arrays are "0", "1" and so on.
         responses : (n_stimuli, n_units), (n_repeats, n_stimuli, n_units) or (n_trials, n_units)
             NaN or a mask marks what was not recorded. Keep trials in the order of presentation.

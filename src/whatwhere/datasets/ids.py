@@ -12,7 +12,7 @@ from typing import Self
 import numpy as np
 
 from whatwhere.arrays import IntArray
-from whatwhere.datasets.stimuli import SUFFIXES, File, Stimulus, media_files
+from whatwhere.datasets.stimuli import SUFFIXES, File, Stimulus, media_files, unsupported_media
 from whatwhere.errors import InputError, some
 
 _FRAME_RANGE = re.compile(r"(.*?)(\[\d+:\d+\])?", re.DOTALL)
@@ -246,6 +246,9 @@ class StimulusFiles:
         if missing:
             namesakes = self.index.namesakes(missing[0])
             hint = f" The namesake {some(namesakes)} is another file." if namesakes else ""
+            unreadable = [path.name for path in unsupported_media(self._folder)]
+            if unreadable:
+                hint += f" Convert {some(unreadable)} to PNG or MP4, to be read."
             raise InputError(
                 f"{origin} names stimuli that have no file in {self._folder}: "
                 f"{some(missing)}.{hint}"

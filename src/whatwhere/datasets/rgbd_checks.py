@@ -69,7 +69,7 @@ class Cloud:
         )
         return absolute, relative
 
-    def _mended(self) -> Iterator[tuple[str, "Cloud"]]:
+    def _mended(self) -> Iterator[tuple[str, Cloud]]:
         yield (
             "its poses seem to be world to camera, and must be camera to world",
             replace(self, poses=self.poses.inverse()),

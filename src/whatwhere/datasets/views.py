@@ -97,7 +97,7 @@ class Scene:
     error: float
     """The median error of depth carried into the next view, in metres."""
 
-    def part(self, kept: slice) -> "Scene":
+    def part(self, kept: slice) -> Scene:
         return replace(self, views=self.views[kept], paired=self.paired[kept, kept])
 
 

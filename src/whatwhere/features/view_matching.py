@@ -1,7 +1,7 @@
 """A GRNN's memory of some views against its features of another: for training, and for the probe."""
 
 from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -21,8 +21,8 @@ N_CANDIDATES = 1000
 SHIFT, TURN = (0.15, 0.25), 0.2
 """How far apart two grids are set: as a share of their side, and in radians."""
 
-Encode: TypeAlias = Callable[[Tensor, Tensor, Tensor, Tensor], Tensor]
-Merge: TypeAlias = Callable[[Tensor, Tensor], Tensor]
+type Encode = Callable[[Tensor, Tensor, Tensor, Tensor], Tensor]
+type Merge = Callable[[Tensor, Tensor], Tensor]
 
 
 class Sample(NamedTuple):

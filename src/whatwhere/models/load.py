@@ -55,7 +55,9 @@ def load_model(model: ModelLike, *, seed: int = 0) -> Model:
         if model in _BASELINES:
             return _BASELINES[model]()
         if model in _UNTRAINED:
-            return untrained(_UNTRAINED[model], seed).as_model(model)
+            network = untrained(_UNTRAINED[model], seed)
+            # As the published networks, whose control it is.
+            return replace(network.as_model(model), frame_rate=published.FRAME_RATE)
         if model in published.FILES:
             return replace(_from_path(published.fetch(model)), name=model)
         if colon and library in _LIBRARIES:

@@ -36,7 +36,8 @@ FILES = {
 """Each model's file, and its SHA-256 where known."""
 
 FRAME_RATE = 25 / 3
-"""Of CPC's training: every third frame of UCF101's 25 a second. That of the others is not stated."""
+"""Every third frame of UCF101's 25 a second, as CPC was trained. The authors score the action
+networks on the same frames."""
 
 _RENAMES = [
     (r"^(module\.backbone|visualnet)\.", "backbone."),
@@ -99,9 +100,8 @@ class PublishedNetwork(PathwayNetwork):
 
     def as_model(self, name: str) -> Model:
         model = super().as_model(name)
-        if self.recognises_actions:
-            return replace(model, paper_input=ACTION_PAPER_INPUT)
-        return replace(model, frame_rate=FRAME_RATE)
+        paper_input = ACTION_PAPER_INPUT if self.recognises_actions else {}
+        return replace(model, frame_rate=FRAME_RATE, paper_input=paper_input)
 
 
 def network_from(weights: dict[str, Tensor], path: Path) -> PublishedNetwork:

@@ -6,21 +6,18 @@ share the cores with them, and take nearly twice as long.
 
 import ctypes
 from collections.abc import Callable, Sequence
-from typing import TypeVar
 
 import torch
 
 from whatwhere.parallel import spans, thread_map
 
-T = TypeVar("T")
-R = TypeVar("R")
 
 _WORK = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 # Looked up through PyTorch, since other libraries bring their own OpenMP. Windows has no such entry.
 _start_team = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
 
 
-def team_map(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
+def team_map[T, R](function: Callable[[T], R], items: Sequence[T]) -> list[R]:
     """As `parallel.thread_map`, for work between two of PyTorch's operations."""
     if _start_team is None:
         return thread_map(function, items)
@@ -39,6 +36,6 @@ def team_map(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
     return [results[index] for index in range(len(items))]
 
 
-def team_spans(function: Callable[[slice], R], n: int) -> list[R]:
+def team_spans[R](function: Callable[[slice], R], n: int) -> list[R]:
     """`function` over one slice of ``range(n)`` for each thread."""
     return team_map(function, spans(n, -(-n // torch.get_num_threads())))

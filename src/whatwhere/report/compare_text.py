@@ -165,12 +165,28 @@ def _model(name: str, model: Mapping[str, Any]) -> str:
     if not (given := model["input"]):
         return f"{name} ({counted(len(model['layers']), 'layer')} of given features)"
     frames = f"{given['frames']} frames of " if given["frames"] else ""
+    if given["frames"] and given.get("sampling") == "windows":
+        rate = given["frame_rate"]
+        spacing = f"frames at {rate:.3g} a second" if rate else "consecutive frames"
+        frames = f"windows of {given['frames']} {spacing}, "
+    scaling = ", each standardised" if given["z_score"] else _normalisation(given)
     depth = f"; depth from {model['depth']}" if "depth" in model else ""
     fit = {"stretch": "", "pad": ", padded", "crop": ", cropped"}[given["fit"]]
     return (
         f"{name} ({counted(len(model['layers']), 'layer')}; {frames}{given['size'][0]} "
-        f"\N{MULTIPLICATION SIGN} {given['size'][1]} pixels{fit}{depth})"
+        f"\N{MULTIPLICATION SIGN} {given['size'][1]} pixels{fit}{scaling}{depth})"
     )
+
+
+def _normalisation(given: Mapping[str, Any]) -> str:
+    if set(given["mean"]) == {0} and set(given["std"]) == {1}:
+        return ""
+    mean, std = (
+        "/".join(f"{value:.3g}" for value in (values if len(set(values)) > 1 else values[:1]))
+        for values in (given["mean"], given["std"])
+    )
+    order = ", in BGR order" if given.get("channel_order") == "BGR" else ""
+    return f", normalised by mean {mean} and deviation {std}{order}"
 
 
 def _rsa(settings: Mapping[str, Any], ceilings: set[str]) -> tuple[list[str], list[str]]:

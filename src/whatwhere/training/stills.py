@@ -13,7 +13,7 @@ from torch.nn import functional
 from whatwhere.arrays import Pixels, generator
 from whatwhere.datasets import images
 from whatwhere.datasets.rgbd_layouts import find_scenes
-from whatwhere.datasets.stimuli import media_files
+from whatwhere.datasets.stimuli import File, Stimulus, media_files, with_white
 from whatwhere.datasets.views import FolderViews, WorldViews
 from whatwhere.errors import InputError
 from whatwhere.parallel import thread_map
@@ -64,9 +64,10 @@ class Stills:
             digest(list(distinct)),
             generator(0, "stills").permutation(len(distinct)),
         )
+        # The whole set settles which value is white, so that a dark image stays dark.
+        stimuli = with_white([Stimulus("", File(path)) for path in distinct.values()], None)
         readers: list[Callable[[], Pixels]] = [
-            functools.partial(images.read_image, path)
-            for path in np.array(list(distinct.values()))[order]
+            functools.partial(_first_frame, stimuli[index]) for index in order
         ]
         n_held = max(1, round(_HELD_OUT_SHARE * len(readers)))
         self.notes = [f"{len(readers):,} images are used, with {n_held:,} held out."]
@@ -86,6 +87,12 @@ class Stills:
             "images": torch.stack(thread_map(self._image, [own[index] for index in chosen])),
             "draws": draws,
         }
+
+
+def _first_frame(stimulus: Stimulus) -> Pixels:
+    assert stimulus.source
+    read = next(stimulus.source.frames())
+    return read()
 
 
 def spread(features: Tensor) -> Tensor:

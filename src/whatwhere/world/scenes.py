@@ -55,7 +55,7 @@ class Scenes:
     def __len__(self) -> int:
         return len(self.shape)
 
-    def __getitem__(self, index: slice | IntArray) -> "Scenes":
+    def __getitem__(self, index: slice | IntArray) -> Scenes:
         return Scenes(*(getattr(self, field.name)[index] for field in fields(self)))
 
     @property
