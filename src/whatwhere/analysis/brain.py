@@ -182,7 +182,7 @@ class Brain:
             similarity = matrix[np.ix_(kept, kept)]
             pairs = above_diagonal(similarity)
             known = pairs[np.isfinite(pairs)]
-            n_stimuli_lost += np.count_nonzero(~kept)
+            n_stimuli_lost += len(seen) - len(similarity)
             n_pairs_lost += len(pairs) - len(known)
             if len(similarity) >= design.MIN_FOR_SCORE and np.ptp(known) > 0:
                 present = np.isin(np.arange(len(self.subsets[number])), seen[kept])
