@@ -9,7 +9,7 @@ import pandas as pd
 import whatwhere as ww
 from benchmarks import hooks, public_layouts
 from benchmarks.measure import SIZES_HEADER, first_and_again, report_sizes, scratch
-from whatwhere.datasets.write import write_video
+from whatwhere.datasets.readers.folder.write import write_video
 from whatwhere.world import render, sample_scenes
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import whatwhere as ww
 from benchmarks.measure import SIZES_HEADER, peak_memory, report_sizes
-from whatwhere.datasets.write import write_folder
+from whatwhere.datasets.readers.folder.write import write_folder
 
 SIZED = {
     "check mouse-{}": ("subjects", 1, 2),

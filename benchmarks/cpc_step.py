@@ -8,8 +8,8 @@ import torch
 
 from benchmarks.measure import measure, report
 from benchmarks.plain_cpc import PlainCPC
-from whatwhere.storage.memory import reusing_memory
-from whatwhere.training.cpc import CPC
+from whatwhere._storage.memory import reusing_memory
+from whatwhere.training.objectives.cpc import CPC
 from whatwhere.training.start import make_objective
 
 

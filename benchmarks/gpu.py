@@ -11,9 +11,9 @@ import whatwhere as ww
 from benchmarks import hooks
 from benchmarks.cpc_step import twins
 from benchmarks.measure import Measured, measure, report
-from whatwhere.datasets.write import write_video
-from whatwhere.parallel import thread_map
-from whatwhere.storage.cache import cache_folder
+from whatwhere._storage.cache import cache_folder
+from whatwhere._utils.parallel import thread_map
+from whatwhere.datasets.readers.folder.write import write_video
 from whatwhere.training.gradients import differentiate
 from whatwhere.world import render, sample_scenes
 

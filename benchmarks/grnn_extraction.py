@@ -5,7 +5,7 @@ import torch
 from torch.nn import functional
 
 from benchmarks.measure import measure, report
-from whatwhere.models import grnn
+from whatwhere.models.networks import grnn
 from whatwhere.world import render, sample_scenes
 
 

@@ -7,9 +7,9 @@ import numpy as np
 from PIL import Image
 
 from benchmarks.measure import measure, report
-from whatwhere.datasets.write import write_video
-from whatwhere.training.clips import FolderClips
-from whatwhere.training.cpc import CPC
+from whatwhere.datasets.readers.folder.write import write_video
+from whatwhere.training.data.clips import FolderClips
+from whatwhere.training.objectives.cpc import CPC
 from whatwhere.world import render, sample_scenes
 
 N_VIDEOS, N_FRAMES, BATCH = 12, 150, 40

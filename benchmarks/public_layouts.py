@@ -10,8 +10,8 @@ import scipy.io
 
 from tests.datasets.nsd_trees import made
 from tests.datasets.nwb_files import index
-from whatwhere.datasets import nsd
-from whatwhere.datasets.nsd_regions import N_VERTICES
+from whatwhere.datasets.readers.nsd import reader as nsd
+from whatwhere.datasets.readers.nsd.regions import N_VERTICES
 
 GRID, N_TRIALS = (81, 104, 83), 750
 

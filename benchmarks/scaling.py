@@ -5,7 +5,7 @@ import pandas as pd
 
 import whatwhere as ww
 from benchmarks.measure import measure, report
-from whatwhere.storage.cache import cache_folder
+from whatwhere._storage.cache import cache_folder
 
 BUDGET = 1.6e9
 

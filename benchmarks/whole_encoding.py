@@ -11,7 +11,7 @@ import numpy as np
 import whatwhere as ww
 from benchmarks import hooks
 from benchmarks.measure import measure, report
-from whatwhere.analysis.targets import split_stimuli
+from whatwhere.comparison.encoding.targets import split_stimuli
 from whatwhere.stats.ridge import RELATIVE_ALPHAS
 
 N_IMAGES, N_VOXELS, N_FEATURES = 2000, 20_000, 376_320

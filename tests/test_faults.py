@@ -9,7 +9,7 @@ import pytest
 import whatwhere as ww
 from tests.helpers import numbered_frames, write_folder, write_video
 from whatwhere import cli
-from whatwhere.models import runs
+from whatwhere.models.sources import runs
 
 
 @pytest.mark.parametrize(("fault", "at_least"), [("kill", 15), ("disk", 4), ("shared", 3)])

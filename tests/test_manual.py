@@ -13,7 +13,7 @@ import whatwhere as ww
 from tests.datasets import nsd_trees, nwb_files
 from tests.helpers import images, responses_to, small_cnn, write_folder, write_video
 from whatwhere.cli import app
-from whatwhere.report import page
+from whatwhere.results import page
 
 ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"^```(sh|python|toml)\n(.*?)^```", re.DOTALL | re.MULTILINE)

@@ -12,10 +12,10 @@ import pytest
 
 import whatwhere as ww
 from tests.helpers import command, write_folder
-from whatwhere import limits
-from whatwhere.progress import say
-from whatwhere.storage.cache import Cache
-from whatwhere.storage.memory import Budget
+from whatwhere._storage.cache import Cache
+from whatwhere._storage.memory import Budget
+from whatwhere._utils import limits
+from whatwhere._utils.progress import say
 
 MB = 2**20
 

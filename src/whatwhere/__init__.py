@@ -9,25 +9,25 @@ __version__ = "0.2.0"
 _HOMES = {
     "Dataset": "datasets.dataset",
     "Features": "models.model",
-    "InputError": "errors",
+    "InputError": "_utils.errors",
     "Model": "models.model",
-    "Result": "api.result",
-    "areas": "api.scoring",
-    "compare": "api.scoring",
-    "extract": "api.features",
-    "layers": "api.features",
+    "Result": "results.result",
+    "areas": "comparison.compare",
+    "compare": "comparison.compare",
+    "extract": "features.extract",
+    "layers": "features.extract",
     "load_dataset": "datasets.load",
     "load_model": "models.load",
-    "load_result": "api.result",
-    "check": "api.checking",
-    "demo": "api.demo",
-    "dorsal_units": "api.networks",
-    "fetch": "api.fetching",
-    "similarity": "api.networks",
+    "load_result": "results.result",
+    "check": "comparison.checking.check",
+    "demo": "studies.demo",
+    "dorsal_units": "comparison.networks",
+    "fetch": "fetching.fetch",
+    "similarity": "comparison.networks",
     "study": "studies.run",
-    "probe": "api.probing",
-    "simulate": "api.simulation",
-    "train": "api.training",
+    "probe": "probes.probe",
+    "simulate": "comparison.simulation",
+    "train": "training.train",
 }
 __all__ = [
     "Dataset",
@@ -57,22 +57,22 @@ __all__ = [
 
 if TYPE_CHECKING:
     from whatwhere import stats, world
-    from whatwhere.api.checking import check
-    from whatwhere.api.demo import demo
-    from whatwhere.api.features import extract, layers
-    from whatwhere.api.fetching import fetch
-    from whatwhere.api.networks import dorsal_units, similarity
-    from whatwhere.api.probing import probe
-    from whatwhere.api.result import Result, load_result
-    from whatwhere.api.scoring import areas, compare
-    from whatwhere.api.simulation import simulate
-    from whatwhere.api.training import train
+    from whatwhere._utils.errors import InputError
+    from whatwhere.comparison.checking.check import check
+    from whatwhere.comparison.compare import areas, compare
+    from whatwhere.comparison.networks import dorsal_units, similarity
+    from whatwhere.comparison.simulation import simulate
     from whatwhere.datasets.dataset import Dataset
     from whatwhere.datasets.load import load_dataset
-    from whatwhere.errors import InputError
+    from whatwhere.features.extract import extract, layers
+    from whatwhere.fetching.fetch import fetch
     from whatwhere.models.load import load_model
     from whatwhere.models.model import Features, Model
+    from whatwhere.probes.probe import probe
+    from whatwhere.results.result import Result, load_result
+    from whatwhere.studies.demo import demo
     from whatwhere.studies.run import study
+    from whatwhere.training.train import train
 
 
 def __getattr__(name: str) -> Any:

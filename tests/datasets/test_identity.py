@@ -16,11 +16,11 @@ from scipy.spatial.distance import pdist, squareform
 from typer.testing import CliRunner
 
 import whatwhere as ww
+from whatwhere._io import array_files
+from whatwhere._storage.memory import Budget
 from whatwhere.cli import app
-from whatwhere.datasets import array_files
-from whatwhere.datasets.ids import StimulusFiles
+from whatwhere.datasets.stimuli.ids import StimulusFiles
 from whatwhere.features.given import GivenFeatures
-from whatwhere.storage.memory import Budget
 
 N = 12
 IDS = [f"img{s}" for s in range(N)]

@@ -8,7 +8,7 @@ import pytest
 
 import whatwhere as ww
 from tests.helpers import raw
-from whatwhere.datasets import images, tables
+from whatwhere._io import images, tables
 
 
 @pytest.mark.parametrize("read", [images.read_image, images.read_depth])

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from tests.helpers import numbered_frames, raw, write_video
-from whatwhere.datasets.stimuli import File, Stimulus, as_stimuli
+from whatwhere.datasets.stimuli.collect import File, Stimulus, as_stimuli
 from whatwhere.features.inputs import inputs_of
 from whatwhere.features.windows import windows
 

@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
 
-from whatwhere.datasets.views import WorldViews
 from whatwhere.geometry import cameras, grids
+from whatwhere.training.data.views import WorldViews
 from whatwhere.world.scenes import poses
 
 seeds = st.integers(0, 10**6)

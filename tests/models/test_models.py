@@ -8,8 +8,8 @@ from torchvision import models
 import whatwhere as ww
 from benchmarks import plain_cpc
 from tests.helpers import images, raw
-from whatwhere.models.pathways import Architecture, PathwayNetwork
-from whatwhere.models.stem import Stem
+from whatwhere.models.networks.pathways import Architecture, PathwayNetwork
+from whatwhere.models.networks.stem import Stem
 
 
 @pytest.mark.parametrize("name", ["cpc_p2", "act_recog_p1", "act_recog_p2"])

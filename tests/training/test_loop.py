@@ -14,9 +14,9 @@ from safetensors.torch import load_file
 import whatwhere as ww
 from tests.helpers import images
 from tests.training.two_processes import one_step
-from whatwhere.models.untrained import untrained_twin
-from whatwhere.training.cpc import CPC
+from whatwhere.models.sources.untrained import untrained_twin
 from whatwhere.training.loop import Loop
+from whatwhere.training.objectives.cpc import CPC
 
 
 def train(out, **options):

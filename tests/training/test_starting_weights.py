@@ -6,7 +6,7 @@ import torch
 
 import whatwhere as ww
 from tests.helpers import write_video
-from whatwhere.models import runs
+from whatwhere.models.sources import runs
 
 
 def start(objective, out, data="world", **settings):

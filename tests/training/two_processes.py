@@ -5,7 +5,7 @@ import sys
 import torch
 
 from benchmarks.cpc_step import twins
-from whatwhere.models.processes import mean_over_processes, n_processes, process_index
+from whatwhere.models.networks.processes import mean_over_processes, n_processes, process_index
 from whatwhere.training.gradients import average_gradients
 from whatwhere.training.launch import joined
 

@@ -10,10 +10,10 @@ from typing import Annotated
 import typer
 
 import whatwhere as ww
+from whatwhere._utils.errors import InputError
+from whatwhere._utils.limits import usable_cores
+from whatwhere._utils.progress import SPELL_OUT
 from whatwhere.cli import jobs, models, scoring
-from whatwhere.errors import InputError
-from whatwhere.limits import usable_cores
-from whatwhere.progress import SPELL_OUT
 
 app = typer.Typer(
     no_args_is_help=True,

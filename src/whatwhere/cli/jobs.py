@@ -8,8 +8,8 @@ import typer
 from typer import Argument, Option
 
 import whatwhere as ww
+from whatwhere._utils.errors import InputError
 from whatwhere.cli import options as o
-from whatwhere.errors import InputError
 
 
 def study(

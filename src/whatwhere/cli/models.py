@@ -8,9 +8,9 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 import whatwhere as ww
+from whatwhere._utils.errors import InputError
 from whatwhere.cli import options as o
 from whatwhere.cli.printing import show
-from whatwhere.errors import InputError
 
 Count = Annotated[int | None, Option(help="[default: the preset's]")]
 

@@ -3,12 +3,12 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from whatwhere.progress import say
+from whatwhere._utils.progress import say
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from whatwhere.api.result import Result
+    from whatwhere.results.result import Result
 
 
 def print_table(table: pd.DataFrame, notes: list[str]) -> None:

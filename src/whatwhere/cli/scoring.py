@@ -5,9 +5,9 @@ from typing import Annotated
 from typer import Option
 
 import whatwhere as ww
+from whatwhere._utils.errors import InputError
 from whatwhere.cli import options as o
 from whatwhere.cli.printing import print_table, show
-from whatwhere.errors import InputError
 
 Metric = Annotated[str | None, Option(help="For RSA: tau-b, tau-a or spearman.  [default: tau-b]")]
 

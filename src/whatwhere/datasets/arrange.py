@@ -6,9 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from whatwhere._utils.errors import InputError
 from whatwhere.datasets.dataset import Dataset, Recording
-from whatwhere.datasets.stimuli import Stimulus
-from whatwhere.errors import InputError
+from whatwhere.datasets.stimuli.collect import Stimulus
 from whatwhere.stats.repeats import repeat_numbers
 
 _STAMP_ROUNDING_SECONDS = 0.0015

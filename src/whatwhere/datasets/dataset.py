@@ -6,13 +6,13 @@ from typing import Any, Protocol, Self
 
 import numpy as np
 
-from whatwhere.arrays import FloatArray, IntArray
+from whatwhere._io.labelled_arrays import ORIENTATIONS
+from whatwhere._storage.hashing import digest
+from whatwhere._utils.arrays import FloatArray, IntArray
+from whatwhere._utils.errors import require_known
 from whatwhere.datasets import from_memory
-from whatwhere.datasets.labelled_arrays import ORIENTATIONS
-from whatwhere.datasets.stimuli import Stimulus, with_white
+from whatwhere.datasets.stimuli.collect import Stimulus, with_white
 from whatwhere.datasets.traces import Traces
-from whatwhere.errors import require_known
-from whatwhere.storage.hashing import digest
 
 
 class Responses(Protocol):

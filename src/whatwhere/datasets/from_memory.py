@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from whatwhere.arrays import FloatArray, IntArray
-from whatwhere.datasets import labelled_arrays as arrays
-from whatwhere.datasets.ids import StimulusIndex, name_files, unmatched
-from whatwhere.datasets.labelled_arrays import LabelledArray, as_texts, with_numbering
+from whatwhere._io import labelled_arrays as arrays
+from whatwhere._io.labelled_arrays import LabelledArray, as_texts, with_numbering
+from whatwhere._utils.arrays import FloatArray, IntArray
+from whatwhere._utils.errors import InputError, some
 from whatwhere.datasets.labels import (
     AREA_NAMES,
     NUMBERING,
@@ -24,8 +24,8 @@ from whatwhere.datasets.labels import (
     join_trials,
     stimulus_labels,
 )
-from whatwhere.datasets.stimuli import File, InMemory, Stimulus, as_stimuli
-from whatwhere.errors import InputError, some
+from whatwhere.datasets.stimuli.collect import File, InMemory, Stimulus, as_stimuli
+from whatwhere.datasets.stimuli.ids import StimulusIndex, name_files, unmatched
 
 
 def named_stimuli(given: Any) -> list[Stimulus]:

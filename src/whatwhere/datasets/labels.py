@@ -8,9 +8,9 @@ from typing import Literal
 
 import numpy as np
 
-from whatwhere.arrays import IntArray
-from whatwhere.datasets.ids import StimulusIndex, loosely
-from whatwhere.errors import InputError, some
+from whatwhere._utils.arrays import IntArray
+from whatwhere._utils.errors import InputError, some
+from whatwhere.datasets.stimuli.ids import StimulusIndex, loosely
 
 type Labels = dict[str, list[str]]
 """What is written along one axis, by name: a table's columns, or the levels of an index."""

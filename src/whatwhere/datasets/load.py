@@ -6,10 +6,13 @@ from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
-from whatwhere.datasets import algonauts, allen, folder, nsd
+from whatwhere._utils.errors import InputError, some
 from whatwhere.datasets.dataset import Dataset, as_names
-from whatwhere.datasets.stimuli import with_white
-from whatwhere.errors import InputError, some
+from whatwhere.datasets.readers import algonauts
+from whatwhere.datasets.readers.allen import reader as allen
+from whatwhere.datasets.readers.folder import reader as folder
+from whatwhere.datasets.readers.nsd import reader as nsd
+from whatwhere.datasets.stimuli.collect import with_white
 
 
 def load_dataset(

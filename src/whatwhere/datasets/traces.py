@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from whatwhere.arrays import FloatArray
+from whatwhere._utils.arrays import FloatArray
 
 # Onsets written with few digits must not lose the sample that they fall on.
 _ROUNDING = 1e-3

@@ -10,13 +10,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from whatwhere.datasets.stimuli import Stimulus
-from whatwhere.devices import choose_device
-from whatwhere.errors import InputError, first_line
+from whatwhere._storage.cache import Cache
+from whatwhere._storage.hashing import digest
+from whatwhere._utils.devices import choose_device
+from whatwhere._utils.errors import InputError, first_line
+from whatwhere.datasets.stimuli.collect import Stimulus
 from whatwhere.models.fingerprint import weights_digest
 from whatwhere.models.seeding import seeded
-from whatwhere.storage.cache import Cache
-from whatwhere.storage.hashing import digest
 
 DEFAULT_MODEL = "Intel/dpt-large"
 NEAR, FAR = 1.0, 5.0

@@ -14,27 +14,27 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from whatwhere.arrays import FloatArray
-from whatwhere.datasets.stimuli import Stimulus
-from whatwhere.devices import choose_device
-from whatwhere.errors import InputError, some
+from whatwhere._kernels.team import team_map
+from whatwhere._storage.cache import Cache, EntryWriter
+from whatwhere._storage.hashing import digest
+from whatwhere._storage.memory import Budget, reusing_memory
+from whatwhere._utils.arrays import FloatArray
+from whatwhere._utils.devices import choose_device
+from whatwhere._utils.errors import InputError, some
+from whatwhere._utils.parallel import n_threads, prefetch, spans
+from whatwhere._utils.progress import Progress
+from whatwhere.datasets.stimuli.collect import Stimulus
 from whatwhere.features.depth import Depth
+from whatwhere.features.discovery import Survey, network_input, survey
 from whatwhere.features.inputs import Inputs, inputs_of
 from whatwhere.features.readout import plan_readout
 from whatwhere.features.selection import select
 from whatwhere.features.stored import StoredLayer
-from whatwhere.features.survey import Survey, network_input, survey
 from whatwhere.models import hooks
 from whatwhere.models.evaluation import Snapshot, evaluating
 from whatwhere.models.fingerprint import weights_digest
 from whatwhere.models.model import Model
-from whatwhere.models.team import team_map
 from whatwhere.models.tracing import Trace
-from whatwhere.parallel import n_threads, prefetch, spans
-from whatwhere.progress import Progress
-from whatwhere.storage.cache import Cache, EntryWriter
-from whatwhere.storage.hashing import digest
-from whatwhere.storage.memory import Budget, reusing_memory
 
 _VERSION = 2
 """Raise this when a change here, or in how stimuli are read, changes the features."""

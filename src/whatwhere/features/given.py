@@ -6,20 +6,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from whatwhere.arrays import FloatArray, IntArray
-from whatwhere.datasets import labelled_arrays as arrays
-from whatwhere.datasets.ids import StimulusIndex
-from whatwhere.datasets.labelled_arrays import LabelledArray
+from whatwhere._io import labelled_arrays as arrays
+from whatwhere._io.labelled_arrays import LabelledArray
+from whatwhere._storage.cache import Cache
+from whatwhere._storage.hashing import digest
+from whatwhere._storage.memory import Budget
+from whatwhere._utils.arrays import FloatArray, IntArray
+from whatwhere._utils.errors import InputError, some
+from whatwhere._utils.parallel import spans
+from whatwhere._utils.vocabulary import NO_PATHWAYS
 from whatwhere.datasets.labels import counts_up, stimulus_labels
-from whatwhere.datasets.stimuli import Stimulus
-from whatwhere.errors import InputError, some
+from whatwhere.datasets.stimuli.collect import Stimulus
+from whatwhere.datasets.stimuli.ids import StimulusIndex
 from whatwhere.features.stored import StoredLayer
 from whatwhere.models.model import Features
-from whatwhere.parallel import spans
-from whatwhere.storage.cache import Cache
-from whatwhere.storage.hashing import digest
-from whatwhere.storage.memory import Budget
-from whatwhere.vocabulary import NO_PATHWAYS
 
 
 class GivenFeatures:

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from whatwhere.arrays import FloatArray, IntArray
-from whatwhere.datasets.stimuli import Clip, Stimulus, read_clips
+from whatwhere._utils.arrays import FloatArray, IntArray
+from whatwhere.datasets.stimuli.collect import Clip, Stimulus, read_clips
 from whatwhere.features.depth import Depth
 from whatwhere.features.windows import windows
 from whatwhere.models.model import Model

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from whatwhere.errors import InputError, require_known
+from whatwhere._utils.errors import InputError, require_known
 from whatwhere.features.axes import Axis, Factor, Role, roles
 from whatwhere.features.class_token import AMBIGUOUS
-from whatwhere.features.survey import Layer
+from whatwhere.features.discovery import Layer
 from whatwhere.models.model import Model
 
 READOUTS = ("full", "pooled", "cls")

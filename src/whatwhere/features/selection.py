@@ -7,8 +7,8 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from torch import nn
 
-from whatwhere.errors import InputError, some
-from whatwhere.features.survey import Layer
+from whatwhere._utils.errors import InputError, some
+from whatwhere.features.discovery import Layer
 from whatwhere.models.hooks import OUTPUT, submodules, uncompiled
 from whatwhere.models.model import Model
 

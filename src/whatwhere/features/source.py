@@ -3,17 +3,17 @@
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Protocol
 
-from whatwhere.datasets.stimuli import Stimulus
-from whatwhere.devices import choose_device
-from whatwhere.errors import require_known
+from whatwhere._storage.memory import Budget
+from whatwhere._utils.devices import choose_device
+from whatwhere._utils.errors import require_known
+from whatwhere.datasets.stimuli.collect import Stimulus
 from whatwhere.features.depth import Depth
+from whatwhere.features.discovery import survey
 from whatwhere.features.extractor import Extractor
 from whatwhere.features.given import GivenFeatures
 from whatwhere.features.selection import matches
 from whatwhere.features.stored import StoredLayer
-from whatwhere.features.survey import survey
 from whatwhere.models.model import Features, Model
-from whatwhere.storage.memory import Budget
 
 
 class FeatureSource(Protocol):

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from whatwhere.arrays import FloatArray, IntArray
-from whatwhere.parallel import spans
-from whatwhere.storage.cache import Entry
-from whatwhere.storage.memory import Budget
+from whatwhere._storage.cache import Entry
+from whatwhere._storage.memory import Budget
+from whatwhere._utils.arrays import FloatArray, IntArray
+from whatwhere._utils.parallel import spans
 
 _CHUNK_VALUES, _MAPPED_BYTES = 1 << 22, 1 << 25
 

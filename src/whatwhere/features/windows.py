@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from whatwhere.arrays import FloatArray, IntArray
+from whatwhere._utils.arrays import FloatArray, IntArray
 
 
 def windows(

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from whatwhere.errors import InputError
+from whatwhere._utils.errors import InputError
 from whatwhere.models.model import Model
 from whatwhere.models.tracing import Call, Observer, Trace
 

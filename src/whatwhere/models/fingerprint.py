@@ -15,12 +15,12 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from whatwhere.devices import choose_device
+from whatwhere._storage.hashing import digest
+from whatwhere._utils.devices import choose_device
 from whatwhere.models import hooks
 from whatwhere.models.evaluation import evaluating
 from whatwhere.models.model import Model
 from whatwhere.models.tracing import ByMemory, Call, Observer, Trace, tensors_in
-from whatwhere.storage.hashing import digest
 
 _KNOWN_OPERATORS = ("aten", "prims", "torchvision", "profiler")
 """Namespaces. Any other operator is someone's own, whose code may have been edited."""

@@ -10,11 +10,12 @@ from typing import Any
 import torch
 from torch import nn
 
-from whatwhere.errors import InputError
-from whatwhere.models import baselines, borrowed, libraries, published, runs
+from whatwhere._utils.errors import InputError
 from whatwhere.models.model import Features, Model
-from whatwhere.models.model_file import from_file
-from whatwhere.models.pathways import Architecture, untrained
+from whatwhere.models.networks.pathways import Architecture, untrained
+from whatwhere.models.sources import baselines, libraries, published, runs
+from whatwhere.models.sources import checkpoints as borrowed
+from whatwhere.models.sources.model_file import from_file
 
 type ModelLike = str | os.PathLike[str] | nn.Module | Model
 type Scorable = ModelLike | Features

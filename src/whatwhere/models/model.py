@@ -10,9 +10,9 @@ from numpy.typing import ArrayLike
 from torch import Tensor, nn
 from torch.nn import functional
 
-from whatwhere.arrays import Pixels
-from whatwhere.errors import InputError, require_known
-from whatwhere.vocabulary import NO_PATHWAYS, SHARED
+from whatwhere._utils.arrays import Pixels
+from whatwhere._utils.errors import InputError, require_known
+from whatwhere._utils.vocabulary import NO_PATHWAYS, SHARED
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)

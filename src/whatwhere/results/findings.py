@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from whatwhere.errors import InputError, first_line
+from whatwhere._utils.errors import InputError, first_line
 
 FORMAT = 1
 _ARRAYS = "arrays.npz"

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from whatwhere.devices import choose_device
-from whatwhere.parallel import blas_map, n_threads
+from whatwhere._utils.devices import choose_device
+from whatwhere._utils.parallel import blas_map, n_threads
 
 type Array = Any
 

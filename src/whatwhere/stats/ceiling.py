@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from whatwhere.arrays import FloatArray, IntArray
+from whatwhere._utils.arrays import FloatArray, IntArray
 from whatwhere.stats.rank_correlation import from_pearson, rank_correlation, to_pearson
 from whatwhere.stats.repeats import mean_by_stimulus, split_repeats, sum_by_stimulus
 from whatwhere.stats.similarity import above_diagonal, similarity_matrix

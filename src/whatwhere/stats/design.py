@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from whatwhere.arrays import BoolArray, FloatArray, IntArray
+from whatwhere._utils.arrays import BoolArray, FloatArray, IntArray
 
 N_SPLITS = 5
 N_RESAMPLES = 1000

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from whatwhere.arrays import BoolArray, FloatArray, IntArray
+from whatwhere._utils.arrays import BoolArray, FloatArray, IntArray
 from whatwhere.stats.inference import Finding, mean_of_sample
 
 MIN_GROUPS = 4

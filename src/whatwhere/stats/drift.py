@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from whatwhere.arrays import FloatArray, IntArray
+from whatwhere._utils.arrays import FloatArray, IntArray
 from whatwhere.stats.neighbours import (
     chain_strength,
     closeness,

@@ -15,9 +15,9 @@ from sklearn.base import (
 from sklearn.model_selection import check_cv
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
-from whatwhere.arrays import FloatArray
-from whatwhere.errors import InputError
-from whatwhere.parallel import spans
+from whatwhere._utils.arrays import FloatArray
+from whatwhere._utils.errors import InputError
+from whatwhere._utils.parallel import spans
 from whatwhere.stats.backend import backend_for
 from whatwhere.stats.pca import principal_axes
 from whatwhere.stats.ridge import N_FOLDS, RidgeSolver, contiguous_folds

@@ -5,7 +5,7 @@ from dataclasses import dataclass, fields
 
 import numpy as np
 
-from whatwhere.arrays import FloatArray, IntArray
+from whatwhere._utils.arrays import FloatArray, IntArray
 from whatwhere.stats.inference import Estimate
 
 

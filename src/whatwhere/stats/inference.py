@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import stdtr, stdtrit
 
-from whatwhere.arrays import FloatArray
+from whatwhere._utils.arrays import FloatArray
 
 MIN_SUBJECTS = 3
 

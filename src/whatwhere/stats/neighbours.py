@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from whatwhere.arrays import FloatArray, IntArray
+from whatwhere._utils.arrays import FloatArray, IntArray
 
 _SIGN_TEST_Z = 2.5
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from whatwhere.arrays import FloatArray
+from whatwhere._utils.arrays import FloatArray
 from whatwhere.stats.backend import Array, Backend
 
 _MAX_IN_DOUBLE = 1500

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from whatwhere.arrays import BoolArray, FloatArray, IntArray
+from whatwhere._utils.arrays import BoolArray, FloatArray, IntArray
 from whatwhere.stats.design import Plan
 
 

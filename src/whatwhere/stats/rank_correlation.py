@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from whatwhere.arrays import FloatArray, IntArray
-from whatwhere.errors import InputError, require_known
-from whatwhere.kernels import bare, inlined
-from whatwhere.parallel import thread_spans
-from whatwhere.stats.rank_counter import Counter, at_least, clear, empty_counter, insert
+from whatwhere._kernels.compilation import bare, inlined
+from whatwhere._kernels.rank_counter import Counter, at_least, clear, empty_counter, insert
+from whatwhere._utils.arrays import FloatArray, IntArray
+from whatwhere._utils.errors import InputError, require_known
+from whatwhere._utils.parallel import thread_spans
 
 METRICS = ("tau-b", "tau-a", "spearman")
 

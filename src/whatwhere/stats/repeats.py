@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.sparse import csr_array
 
-from whatwhere.arrays import FloatArray, IntArray
+from whatwhere._utils.arrays import FloatArray, IntArray
 
 
 def sum_by_stimulus(

@@ -18,8 +18,8 @@ from typing import TypeVar
 
 import numpy as np
 
-from whatwhere.arrays import FloatArray, IntArray
-from whatwhere.parallel import spans
+from whatwhere._utils.arrays import FloatArray, IntArray
+from whatwhere._utils.parallel import spans
 from whatwhere.stats.backend import Array, Backend
 
 N_FOLDS = 7

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from whatwhere.arrays import BoolArray, FloatArray
+from whatwhere._utils.arrays import BoolArray, FloatArray
 from whatwhere.stats.ties import rejoin_ties
 
 MIN_UNITS = 3

@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from whatwhere.arrays import BoolArray, FloatArray, IntArray
-from whatwhere.kernels import bare
-from whatwhere.parallel import spans, thread_spans
+from whatwhere._kernels.compilation import bare
+from whatwhere._utils.arrays import BoolArray, FloatArray, IntArray
+from whatwhere._utils.parallel import spans, thread_spans
 from whatwhere.stats.design import MIN_FOR_SCORE, Plan
 from whatwhere.stats.held_out import LayerScores, with_mates
 from whatwhere.stats.rank_correlation import Ranks, correlate_in_order, rank

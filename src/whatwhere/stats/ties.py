@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from whatwhere.arrays import FloatArray
+from whatwhere._utils.arrays import FloatArray
 
 _DOUBLE_ROUNDING = 1e-12
 _SINGLE_ROUNDING = 2e-5

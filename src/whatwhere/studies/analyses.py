@@ -7,20 +7,21 @@ from typing import Any
 
 import pandas as pd
 
-from whatwhere.analysis import runs as of_runs
-from whatwhere.api import networks, scoring
-from whatwhere.api.objectives import compare_objectives
-from whatwhere.api.probing import probe
-from whatwhere.api.result import Result, load_result
-from whatwhere.api.simulation import simulate
+from whatwhere._storage import output
+from whatwhere.comparison import compare as scoring
+from whatwhere.comparison import networks
+from whatwhere.comparison.simulation import simulate
+from whatwhere.comparison.streams import runs as of_runs
 from whatwhere.datasets.dataset import Dataset
 from whatwhere.datasets.load import load_dataset
 from whatwhere.models.load import load_model
 from whatwhere.models.model import Model
-from whatwhere.report.page import Chapter, write_page
+from whatwhere.probes.probe import probe
 from whatwhere.results.findings import Findings
-from whatwhere.storage import output
+from whatwhere.results.page import Chapter, write_page
+from whatwhere.results.result import Result, load_result
 from whatwhere.studies import file
+from whatwhere.studies.objectives.compare import compare_objectives
 from whatwhere.training.run_folder import METRICS, snapshot_files
 
 _NOT_KEYWORDS = {

@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from whatwhere.errors import InputError, first_line
-from whatwhere.progress import say
+from whatwhere._utils.errors import InputError, first_line
+from whatwhere._utils.progress import say
 from whatwhere.studies.steps import Step, perform
 
 SLURM = "slurm"

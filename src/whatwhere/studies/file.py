@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal
 import pydantic
 from pydantic import Field, NonNegativeInt, PositiveInt, StringConstraints
 
-from whatwhere.errors import InputError, require_known
+from whatwhere._utils.errors import InputError, require_known
 
 SHIPPED = ("bakhtiari2021", "sarch2023", "specialisation")
 Name = Annotated[str, StringConstraints(pattern=r"^\w[\w.+-]*$")]

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import whatwhere
-from whatwhere.analysis.record import base_record
-from whatwhere.storage.hashing import digest, file_digest
+from whatwhere._storage.hashing import digest, file_digest
+from whatwhere.results.record import base_record
 
 
 def files_under(root: Path, *, without: Path | None = None) -> Iterator[Path]:

@@ -6,18 +6,18 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from whatwhere._storage.hashing import digest
+from whatwhere._utils.errors import InputError, require_known
+from whatwhere._utils.vocabulary import WORLD
 from whatwhere.datasets.dataset import Dataset
-from whatwhere.datasets.stimuli import fingerprint
-from whatwhere.errors import InputError, require_known
+from whatwhere.datasets.stimuli.collect import fingerprint
 from whatwhere.models.load import BUILT_IN, is_built_in, model_file
-from whatwhere.models.runs import WEIGHTS
-from whatwhere.storage.hashing import digest
+from whatwhere.models.sources.runs import WEIGHTS
 from whatwhere.studies import file
 from whatwhere.studies.analyses import open_data
 from whatwhere.studies.inputs import files_stamp, software_digest
 from whatwhere.studies.steps import Step
 from whatwhere.training.start import OBJECTIVES
-from whatwhere.vocabulary import WORLD
 
 # For estimates alone, from the presets and the published network on two cores.
 _SECONDS_PER_STEP_BYTE = 1e-9

@@ -7,14 +7,14 @@ from pathlib import Path
 
 import pandas as pd
 
-from whatwhere.analysis.record import base_record
-from whatwhere.api.result import Folder, check_output
-from whatwhere.errors import InputError, first_line
-from whatwhere.progress import say
-from whatwhere.report.page import write_page
+from whatwhere._storage import output
+from whatwhere._storage.memory import format_size
+from whatwhere._utils.errors import InputError, first_line
+from whatwhere._utils.progress import say
 from whatwhere.results.findings import Findings
-from whatwhere.storage import output
-from whatwhere.storage.memory import format_size
+from whatwhere.results.page import write_page
+from whatwhere.results.record import base_record
+from whatwhere.results.result import Folder, check_output
 from whatwhere.studies import analyses, file
 from whatwhere.studies.cluster import on_cluster
 from whatwhere.studies.plan import Planner

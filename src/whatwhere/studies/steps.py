@@ -8,18 +8,18 @@ from typing import Any
 
 from filelock import FileLock
 
+from whatwhere._storage.atomic import atomic_path
+from whatwhere._storage.hashing import digest, file_digest
+from whatwhere._utils.vocabulary import WORLD
 from whatwhere.models.fingerprint import model_digest
 from whatwhere.models.load import is_built_in, load_model
 from whatwhere.models.model import Model
-from whatwhere.models.untrained import untrained_twin
-from whatwhere.storage.atomic import atomic_path
-from whatwhere.storage.hashing import digest, file_digest
+from whatwhere.models.sources.untrained import untrained_twin
 from whatwhere.studies import file
 from whatwhere.studies.analyses import analyse
 from whatwhere.studies.inputs import files_stamp, files_under
 from whatwhere.studies.training import train_run
 from whatwhere.training.run_folder import CONFIG, model_files, read_config
-from whatwhere.vocabulary import WORLD
 
 _DONE = ".whatwhere-step"
 # Steps on two threads of one worker would share PyTorch's random numbers.

@@ -4,12 +4,12 @@ import itertools
 from pathlib import Path
 from typing import Any
 
-from whatwhere.api.training import train
-from whatwhere.progress import say
-from whatwhere.storage.atomic import replace_file
+from whatwhere._storage.atomic import replace_file
+from whatwhere._utils.progress import say
 from whatwhere.studies import file
 from whatwhere.training.run_folder import CONFIG, OtherRunError, read_config
 from whatwhere.training.start import OBJECTIVES
+from whatwhere.training.train import train
 
 REPLACED = "replaced"
 

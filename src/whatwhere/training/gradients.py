@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor
 
-from whatwhere.models.processes import mean_over_processes, n_processes
+from whatwhere.models.networks.processes import mean_over_processes, n_processes
 from whatwhere.training.objective import Batch, Objective
 
 

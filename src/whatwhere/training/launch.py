@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import torch
 from torch import distributed
 
-from whatwhere.devices import choose_device
+from whatwhere._utils.devices import choose_device
 
 
 @contextlib.contextmanager

@@ -12,12 +12,12 @@ from collections.abc import Mapping, Sequence
 import torch
 from torch import Tensor
 
-from whatwhere.arrays import generator
-from whatwhere.errors import InputError
-from whatwhere.models.processes import mean_over_processes, n_processes, process_index
-from whatwhere.parallel import prefetch
-from whatwhere.progress import Progress, say
-from whatwhere.storage.memory import reusing_memory
+from whatwhere._storage.memory import reusing_memory
+from whatwhere._utils.arrays import generator
+from whatwhere._utils.errors import InputError
+from whatwhere._utils.parallel import prefetch
+from whatwhere._utils.progress import Progress, say
+from whatwhere.models.networks.processes import mean_over_processes, n_processes, process_index
 from whatwhere.training.gradients import differentiate, measure
 from whatwhere.training.launch import deferred_signals
 from whatwhere.training.objective import Batch, Objective

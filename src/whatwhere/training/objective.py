@@ -12,8 +12,8 @@ import torch
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
-from whatwhere.errors import InputError, require_known
-from whatwhere.models.runs import new_backbone
+from whatwhere._utils.errors import InputError, require_known
+from whatwhere.models.sources.runs import new_backbone
 
 type Batch = Mapping[str, Tensor]
 

@@ -10,10 +10,10 @@ from typing import Any
 import pandas as pd
 import torch
 
-from whatwhere.errors import InputError, some
-from whatwhere.models import runs
-from whatwhere.progress import say
-from whatwhere.storage.atomic import PART, atomic_path
+from whatwhere._storage.atomic import PART, atomic_path
+from whatwhere._utils.errors import InputError, some
+from whatwhere._utils.progress import say
+from whatwhere.models.sources import runs
 from whatwhere.training.objective import Objective, Settings
 
 CONFIG = runs.CONFIG

@@ -8,21 +8,23 @@ from typing import Any
 
 import filelock
 
-from whatwhere.arrays import generator
-from whatwhere.errors import InputError, require_known
-from whatwhere.models import runs
+from whatwhere._storage.memory import Budget
+from whatwhere._utils.arrays import generator
+from whatwhere._utils.errors import InputError, require_known
+from whatwhere._utils.progress import say
 from whatwhere.models.fingerprint import weights_digest
-from whatwhere.models.processes import n_processes, process_index
+from whatwhere.models.networks.processes import n_processes, process_index
 from whatwhere.models.seeding import seeded
-from whatwhere.progress import say
-from whatwhere.storage.memory import Budget
-from whatwhere.training.action import Action
-from whatwhere.training.cpc import CPC
-from whatwhere.training.dino import DINO
-from whatwhere.training.frames import Frames
+from whatwhere.models.sources import runs
 from whatwhere.training.launch import joined
 from whatwhere.training.loop import Loop
 from whatwhere.training.objective import Objective, Settings
+from whatwhere.training.objectives.action import Action
+from whatwhere.training.objectives.cpc import CPC
+from whatwhere.training.objectives.dino import DINO
+from whatwhere.training.objectives.frames import Frames
+from whatwhere.training.objectives.simclr import SimCLR
+from whatwhere.training.objectives.view_prediction import ViewPrediction
 from whatwhere.training.run_folder import (
     CHECKPOINT,
     RunFolder,
@@ -30,9 +32,7 @@ from whatwhere.training.run_folder import (
     read_config,
     stored_settings,
 )
-from whatwhere.training.simclr import SimCLR
 from whatwhere.training.starting_weights import read_starting_weights
-from whatwhere.training.view_prediction import ViewPrediction
 
 OBJECTIVES: dict[str, type[Objective]] = {
     "cpc": CPC,

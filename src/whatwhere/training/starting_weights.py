@@ -8,9 +8,9 @@ from typing import Any
 
 from torch import Tensor
 
-from whatwhere.errors import InputError, some
-from whatwhere.models import published, runs
+from whatwhere._utils.errors import InputError, some
 from whatwhere.models.load import BUILT_IN, is_run
+from whatwhere.models.sources import published, runs
 from whatwhere.training.objective import Objective
 
 

@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from whatwhere.arrays import FloatArray, Pixels, generator
-from whatwhere.errors import require_known
+from whatwhere._utils.arrays import FloatArray, Pixels, generator
+from whatwhere._utils.errors import require_known
 from whatwhere.world.render import render
 from whatwhere.world.scenes import SHAPES, TEXTURES, Scenes, sample_scenes
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from whatwhere.arrays import IntArray, Pixels
+from whatwhere._utils.arrays import IntArray, Pixels
 
 DIRECTIONS = ("right", "down", "left", "up")
 SIZE, DOT, SPEED, DENSITY = 64, 2, 5, 0.025

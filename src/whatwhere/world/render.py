@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from whatwhere.arrays import FloatArray, IntArray, Pixels
-from whatwhere.parallel import thread_spans
+from whatwhere._utils.arrays import FloatArray, IntArray, Pixels
+from whatwhere._utils.parallel import thread_spans
 from whatwhere.world.scenes import N_PROPS, Scenes, poses
 from whatwhere.world.surfaces import compiled, distance, mottle, pattern
 

@@ -9,8 +9,8 @@ from dataclasses import dataclass, fields
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from whatwhere.arrays import FloatArray, IntArray, generator
-from whatwhere.errors import require_known
+from whatwhere._utils.arrays import FloatArray, IntArray, generator
+from whatwhere._utils.errors import require_known
 
 SHAPES = ("sphere", "cube", "cylinder", "cone", "ring", "cross", "pyramid", "dumbbell")
 TEXTURES = ("plain", "stripes", "checks", "spots")

@@ -1,0 +1,34 @@
+"""One sentence for a large public file that is missing or was cut off."""
+
+import contextlib
+import zipfile
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+
+from whatwhere._utils.errors import InputError, first_line
+
+
+@contextlib.contextmanager
+def reading(path: Path, *others: type[Exception]) -> Iterator[None]:
+    """`others` are the errors of the library that reads it."""
+    if not path.exists():
+        raise InputError(f"{path} is missing.")
+    faults: tuple[type[Exception], ...] = (
+        OSError,
+        EOFError,
+        KeyError,
+        ValueError,
+        TypeError,
+        zlib.error,
+        zipfile.BadZipFile,
+        *others,
+    )
+    try:
+        yield
+    except InputError:
+        raise
+    except faults as error:
+        raise InputError(
+            f"{path} is damaged or cut off ({first_line(error)}); download it again."
+        ) from error

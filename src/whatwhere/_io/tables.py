@@ -1,0 +1,277 @@
+"""The one reader of tables, which takes them as people and spreadsheets save them."""
+
+import contextlib
+import csv
+import io
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from bs4 import UnicodeDammit
+
+from whatwhere._storage.memory import format_size
+from whatwhere._utils.arrays import FloatArray, IntArray
+from whatwhere._utils.errors import InputError, first_line, some
+from whatwhere.datasets.labels import Labels, label_name, line_labels
+
+SUFFIXES = (".csv", ".tsv", ".txt")
+MAX_BYTES = 10**9
+_DELIMITERS = ",;\t|"
+_TITLE_LINES = 30
+_MISSING = {"", "na", "n/a", "nan", "#n/a", "null", "none"}
+_USUALLY_MISSING = {"", "NA"}
+_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
+_BOTH_MARKS = re.compile(r"[-+]?\d{1,3}(?:([.,])\d{3})+(?!\1)[.,]\d+")
+_ONLY_GROUPS = re.compile(r"[-+]?[1-9]\d{0,2}([.,])\d{3}(?:\1\d{3})+")
+
+
+class NoHeaderError(InputError):
+    pass
+
+
+@dataclass(frozen=True)
+class Cells:
+    """A table's rows as text, without the empty ones."""
+
+    path: Path
+    delimiter: str
+    rows: list[list[str]]
+    lines: list[int]
+    """The line of the file, from 1, that each row is on."""
+
+    def after(self, n_rows: int) -> Cells:
+        return Cells(self.path, self.delimiter, self.rows[n_rows:], self.lines[n_rows:])
+
+    def numbers(self, columns: Sequence[int], *, whole: bool = False) -> FloatArray:
+        """(n_rows, n_columns), with NaN for what is missing."""
+        texts = [row[c] if c < len(row) else "" for row in self.rows for c in columns]
+
+        def refuse(index: int, cause: str) -> InputError:
+            line = self.lines[index // len(columns)]
+            return InputError(f"{self.path}, line {line}: '{texts[index]}' {cause}.")
+
+        try:
+            values = np.array(_plainly(texts, self.delimiter), float)
+        except ValueError:
+            values = np.array(_respell(texts, self.delimiter, refuse), float)
+        if np.isinf(values).any():
+            raise refuse(int(np.isinf(values).argmax()), "is not a finite number")
+        if whole:
+            for index, text in enumerate(texts):
+                if _GROUPED.fullmatch(text) or values[index] % 1 > 0:
+                    raise refuse(index, "must be a whole number, written without separators")
+        return values.reshape(len(self.rows), len(columns))
+
+
+def _plainly(texts: list[str], delimiter: str) -> list[str]:
+    """The usual cases, many times quicker than `_respell`: gaps, and commas that can only be decimal."""
+    texts = ["nan" if text in _USUALLY_MISSING else text for text in texts]
+    if delimiter == ";" and "." not in "".join(texts):
+        return [text.replace(",", ".") for text in texts]
+    return texts
+
+
+def _respell(
+    texts: list[str], delimiter: str, refuse: Callable[[int, str], InputError]
+) -> list[float]:
+    """Numbers with missing marks, decimal commas or grouped digits."""
+    plain = [re.sub(r"[\s'\u2019]", "", text).replace("\u2212", "-") for text in texts]
+    marks: dict[str, int] = {}
+    for index, text in enumerate(plain):
+        if match := _BOTH_MARKS.fullmatch(text) or _ONLY_GROUPS.fullmatch(text):
+            marks.setdefault("," if match[1] == "." else ".", index)
+        elif not _GROUPED.fullmatch(text):
+            marks |= {
+                mark: index
+                for mark in ".,"
+                if mark in text and mark not in marks and is_number(text)
+            }
+    if len(marks) > 1:
+        raise refuse(max(marks.values()), "does not use the decimal mark of the numbers before it")
+    commas = [index for index, text in enumerate(plain) if "," in text and is_number(text)]
+    if not marks and commas and delimiter != ";":
+        raise refuse(commas[0], "could hold a decimal comma or thousands; write it with a point")
+    decimal = next(iter(marks), "," if commas else ".")
+    values = []
+    for index, text in enumerate(plain):
+        text = text.replace("." if decimal == "," else ",", "").replace(",", ".")
+        try:
+            values.append(np.nan if is_missing(text) else float(text))
+        except ValueError:
+            raise refuse(index, "is not a number") from None
+    return values
+
+
+def is_number(text: str) -> bool:
+    return bool(re.fullmatch(r"[-+\u2212]?[.,]?\d[\d.,\s']*(?:[eE][-+]?\d+)?", text))
+
+
+def is_missing(text: str) -> bool:
+    return text.lower() in _MISSING
+
+
+def is_value(text: str) -> bool:
+    """A number, or a mark for a missing one."""
+    return is_missing(text) or is_number(text)
+
+
+@dataclass(frozen=True)
+class Layout:
+    path: Path
+    lines: list[str]
+    delimiter: str
+    n_above: int
+    """The filled rows that stand above the table."""
+
+    def cells(self) -> Cells:
+        return _split(self.path, self.lines, self.delimiter, len(self.lines)).after(self.n_above)
+
+    def head(self) -> Cells:
+        """The rows above the table, and its first."""
+        return _split(self.path, self.lines, self.delimiter, self.n_above + 1)
+
+    def is_blank(self, line: str) -> bool:
+        """Whether a line is a row of empty cells. An empty line is no row."""
+        return bool(line.strip(" \n")) and not line.strip(self.delimiter + ' "\n')
+
+    def plain_numbers(self) -> FloatArray | None:
+        """Twice as quick as `cells`, if every cell is a number as programs write them."""
+        above = self.head().lines
+        with contextlib.suppress(ValueError):
+            body = self.lines[above[-2] if self.n_above else 0 :]
+            values = np.loadtxt(body, delimiter=self.delimiter, comments=None, ndmin=2)
+            return None if np.isinf(values).any() else values
+        return None
+
+
+type Start = Callable[[list[list[str]]], int | None]
+
+
+def read_cells(path: Path, start: Start) -> Cells | None:
+    layout = find_layout(path, start)
+    return layout.cells() if layout else None
+
+
+def find_layout(path: Path, start: Start) -> Layout | None:
+    """The separator that fits a file best, and where its table begins.
+
+    `start` finds the table's first row among the first few rows, or gives None if it is not there.
+    """
+    if (size := path.stat().st_size) > MAX_BYTES:
+        raise InputError(
+            f"{path} is {format_size(size)}, and tables are limited to {format_size(MAX_BYTES)}; "
+            "save responses as .npy."
+        )
+    text = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "windows-1252"]).unicode_markup
+    lines = io.StringIO(text, newline=None).readlines()
+    fits = []
+    for delimiter in _DELIMITERS:
+        head = _split(path, lines, delimiter, _TITLE_LINES)
+        if (first := start(head.rows)) is not None:
+            widths = [len(row) for row in head.rows[first:]]
+            # Decimal commas split a row too, so any other separator that splits it comes first.
+            splits = widths[0] > 1
+            fits.append((splits and delimiter != ",", splits, -first, delimiter == ";", delimiter))
+    if not fits:
+        return None
+    *_, first, _, delimiter = max(fits)
+    return Layout(path, lines, delimiter, -first)
+
+
+def _split(path: Path, lines: list[str], delimiter: str, n_rows: int) -> Cells:
+    cells = Cells(path, delimiter, [], [])
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    try:
+        for row in reader:
+            if any(row := [cell.strip() for cell in row]):
+                cells.rows.append(row)
+                cells.lines.append(reader.line_num)
+            if len(cells.rows) >= n_rows:
+                break
+    except csv.Error as error:
+        if n_rows > _TITLE_LINES:
+            raise InputError(f"{path}, line {reader.line_num}: {first_line(error)}.") from error
+    return cells
+
+
+@dataclass(frozen=True)
+class Table:
+    """A table with named columns. Letter case, spaces and extra columns do not matter."""
+
+    names: list[str]
+    cells: Cells
+
+    def __len__(self) -> int:
+        return len(self.cells.rows)
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.names
+
+    @property
+    def path(self) -> Path:
+        return self.cells.path
+
+    def columns(self) -> Labels:
+        """Every column that is not empty, as text."""
+        columns: Labels = {}
+        for column, name in enumerate(self.names):
+            texts = self._texts(column)
+            if any(texts):
+                columns = line_labels(name, texts) | columns
+        return columns
+
+    def _texts(self, column: int) -> list[str]:
+        return [row[column] if column < len(row) else "" for row in self.cells.rows]
+
+    def _column(self, name: str) -> int:
+        count = self.names.count(name)
+        if count != 1:
+            raise InputError(
+                f"{self.cells.path} has {count} columns named '{name}' and needs one; "
+                f"its columns are {some(self.names, 10)}."
+            )
+        return self.names.index(name)
+
+    def require(self, name: str, valid: Sequence[object] | np.ndarray, cause: str) -> None:
+        """Refuse the first row that is not `valid`."""
+        for line, good in zip(self.cells.lines, valid, strict=True):
+            if not good:
+                raise InputError(f"{self.cells.path}, line {line}: {name} {cause}.")
+
+    def text(self, name: str, *, optional: bool = False) -> list[str]:
+        texts = self._texts(self._column(name))
+        if not optional:
+            self.require(name, texts, "is empty")
+        return texts
+
+    def numbers(self, name: str, *, optional: bool = False, whole: bool = False) -> FloatArray:
+        values = self.cells.numbers([self._column(name)], whole=whole)[:, 0]
+        if not optional:
+            self.require(name, ~np.isnan(values), "is empty")
+        return values
+
+    def integers(self, name: str) -> IntArray:
+        return self.numbers(name, whole=True).astype(np.int64)
+
+
+def read_table(path: Path, key: str) -> Table:
+    """The table whose header has a column named `key`."""
+
+    def header(rows: list[list[str]]) -> int | None:
+        found = [i for i, row in enumerate(rows) if key in map(label_name, row)]
+        # A title can be the key word alone; the header is then the wider row.
+        return max(found, key=lambda i: (sum(map(bool, rows[i])), -i), default=None)
+
+    cells = read_cells(path, header)
+    if not cells:
+        raise NoHeaderError(f"{path} has no header with a column named '{key}'.")
+    names = cells.rows[0]
+    body = cells.after(1)
+    for row, line in zip(body.rows, body.lines, strict=True):
+        if any(row[len(names) :]):
+            raise InputError(
+                f"{path}, line {line} has {len(row)} values but the header has {len(names)}."
+            )
+    return Table([label_name(name) for name in names], body)

@@ -1,0 +1,158 @@
+"""Vectors of float32 for Numba kernels, whose sums must stay in registers.
+
+Numba's own vectoriser sends every partial sum through memory, at a third of the speed.
+Nothing here checks bounds.
+"""
+
+import operator
+from typing import Any
+
+import numpy as np
+import torch
+from llvmlite import ir
+from numba import types
+from numba.core import codegen, config
+from numba.extending import intrinsic, models, overload, register_model
+from torch.utils._python_dispatch import _get_current_dispatch_mode
+
+from whatwhere._kernels.compilation import inlined
+from whatwhere._utils.arrays import FloatArray, IntArray
+
+# Numba's view of the processor, by which it also tells its cached kernels apart.
+FEATURES = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+LANES = 32 if "+avx512f" in FEATURES else 16
+"""Two registers. With `ROWS` sums at once, that keeps two multipliers busy."""
+ROWS = 4
+
+
+class _Vector(types.Type):
+    def __init__(self, lanes: int) -> None:
+        super().__init__(f"Vector{lanes}")
+        self.lanes = lanes
+
+    @property
+    def machine(self) -> ir.VectorType:
+        return ir.VectorType(ir.FloatType(), self.lanes)
+
+
+register_model(_Vector)(lambda manager, kind: models.PrimitiveModel(manager, kind, kind.machine))
+_USUAL = _Vector(LANES)
+
+
+def _address(context: Any, builder: Any, signature: Any, args: Any, of: ir.Type) -> Any:
+    if (kind := signature.args[0]).dtype != types.float32 or kind.layout != "C":
+        raise TypeError(f"Vectors need a contiguous float32 array, not {kind}.")
+    data = context.make_array(kind)(context, builder, args[0]).data
+    return builder.bitcast(builder.gep(data, [args[1]]), of.as_pointer())
+
+
+def _in_every_lane(builder: Any, number: Any, kind: _Vector) -> Any:
+    first = builder.insert_element(kind.machine(None), number, ir.IntType(32)(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), kind.lanes)(None))
+
+
+def loader(lanes: int) -> Any:
+    """Gives ``load(array, at)``: the vector that starts `at` values into a contiguous array."""
+    kind = _Vector(lanes)
+
+    @intrinsic
+    def load(context: Any, array: Any, at: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            return builder.load(_address(context, builder, signature, args, kind.machine), align=4)
+
+        return kind(array, types.intp), emit
+
+    return load
+
+
+load = loader(LANES)
+
+
+@intrinsic
+def spread(context: Any, array: Any, at: Any) -> Any:
+    """One value of an array, in every lane."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        number = builder.load(_address(context, builder, signature, args, ir.FloatType()))
+        return _in_every_lane(builder, number, _USUAL)
+
+    return _USUAL(array, types.intp), emit
+
+
+@intrinsic
+def store(context: Any, array: Any, at: Any, vector: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        builder.store(args[2], _address(context, builder, signature, args, vector.machine), align=4)
+        return context.get_dummy_value()
+
+    return types.void(array, types.intp, vector), emit
+
+
+@intrinsic
+def zero(context: Any) -> Any:
+    return _USUAL(), lambda *_: _USUAL.machine(None)
+
+
+@intrinsic
+def larger(context: Any, a: Any, b: Any) -> Any:
+    """NaN in `a` stays."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.select(builder.fcmp_ordered("<", *args), args[1], args[0])
+
+    return a(a, a), emit
+
+
+def _define(symbol: Any, instruction: str) -> None:
+    """An operator between two vectors, or between a number and a vector."""
+
+    @intrinsic
+    def apply(context: Any, a: Any, b: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            first = args[0] if a == b else _in_every_lane(builder, args[0], b)
+            return getattr(builder, instruction)(first, args[1], flags=["contract"])
+
+        return b(a if a == b else types.float32, b), emit
+
+    overload(symbol)(lambda a, b: (lambda a, b: apply(a, b)) if isinstance(b, _Vector) else None)
+
+
+_define(operator.add, "fadd")
+_define(operator.sub, "fsub")
+_define(operator.mul, "fmul")
+
+
+@inlined
+def relu(vector: Any) -> Any:
+    return larger(vector, zero())
+
+
+@inlined
+def products(
+    matrix: FloatArray, row: int, vectors: FloatArray, start: int, terms: IntArray
+) -> tuple[Any, Any, Any, Any]:
+    """For `ROWS` rows of a matrix: a sum of their values times vectors.
+
+    Each of `terms` is a column of the matrix, and the place of its vector after `start`.
+    """
+    a = b = c = d = zero()
+    step = matrix.shape[1]
+    for k in range(len(terms)):
+        at, vector = row * step + terms[k, 0], load(vectors, start + terms[k, 1])
+        a = a + spread(matrix, at) * vector
+        b = b + spread(matrix, at + step) * vector
+        c = c + spread(matrix, at + 2 * step) * vector
+        d = d + spread(matrix, at + 3 * step) * vector
+    return a, b, c, d
+
+
+def in_turn(n: int) -> IntArray:
+    """The terms of a plain product: column k, and the k-th vector."""
+    return np.arange(n)[:, None] * [1, LANES]
+
+
+def can_take(x: torch.Tensor) -> bool:
+    """Whether `x` is plain float32 on a CPU, and PyTorch is not following what is done to it."""
+    plain = type(x) is torch.Tensor and x.is_cpu and x.dtype == torch.float32 and x.numel() > 0
+    traced = torch.compiler.is_compiling() or _get_current_dispatch_mode() is not None
+    return plain and not (traced or x.requires_grad or torch.is_autocast_enabled("cpu"))

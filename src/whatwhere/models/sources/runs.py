@@ -1,0 +1,128 @@
+"""The weights format of our own runs: safetensors, with a description of the network inside."""
+
+import contextlib
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import fields, replace
+from pathlib import Path
+from typing import Any
+
+import safetensors
+import safetensors.torch
+from torch import Tensor
+
+from whatwhere._storage.atomic import atomic_path
+from whatwhere._utils.errors import InputError, first_line
+from whatwhere._utils.vocabulary import WORLD
+from whatwhere.models.model import Model
+from whatwhere.models.networks import grnn, image_networks, pathways
+from whatwhere.models.seeding import seeded
+
+FORMAT = 1
+WEIGHTS = "model.safetensors"
+CONFIG = "config.json"
+BACKBONE = "backbone."
+ACTION_PAPER_INPUT = {"mean": 123 / 255, "std": 75 / 255}
+"""How Bakhtiari et al. (2021) normalise the stimuli for their action-recognition networks."""
+
+NETWORKS: dict[str, tuple[Any, Callable[[Any], Any]]] = {
+    "pathways": (pathways.Architecture, pathways.PathwayNetwork),
+    "grnn": (grnn.Architecture, grnn.GRNN),
+    "resnet": (image_networks.ResNetArchitecture, image_networks.ResNet),
+    "vit": (image_networks.ViTArchitecture, image_networks.ViT),
+}
+"""Each kind of backbone: the dataclass that describes it, and the module."""
+
+
+def new_backbone(network: str, settings: Mapping[str, Any], seed: int) -> Any:
+    """As training starts. Of `settings`, those that are part of the architecture are used."""
+    describe, make = NETWORKS[network]
+    with seeded(seed):
+        return make(
+            describe(**{f.name: settings[f.name] for f in fields(describe) if f.name in settings})
+        )
+
+
+def save_tensors(path: Path, tensors: Mapping[str, Tensor], description: Mapping[str, Any]) -> None:
+    plain = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    metadata = {"whatwhere": json.dumps({"format": FORMAT, **description})}
+    with atomic_path(path) as part:
+        part.write_bytes(safetensors.torch.save(plain, metadata))
+
+
+def load_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    try:
+        with safetensors.safe_open(path, "pt") as file:
+            description = json.loads((file.metadata() or {})["whatwhere"])
+            names = file.keys()
+            # Copy: the tensors map the file, and Windows will not replace a mapped file.
+            tensors = {name: file.get_tensor(name).clone() for name in names}
+    except (safetensors.SafetensorError, KeyError, ValueError) as error:
+        raise InputError(
+            f"{path} is damaged, or was not written by whatwhere ({first_line(error)})."
+        ) from error
+    if description["format"] > FORMAT:
+        raise InputError(f"{path} was written by a later whatwhere; upgrade to open it.")
+    return tensors, description
+
+
+def weights_file(path: Path) -> Path:
+    """Of a run folder; or `path` itself, such as a snapshot."""
+    if path.is_dir() and not (path / WEIGHTS).exists():
+        raise InputError(f"{path} is not a run folder: it has no {WEIGHTS}.")
+    return path / WEIGHTS if path.is_dir() else path
+
+
+def backbone_weights(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    return {
+        name.removeprefix(BACKBONE): t for name, t in tensors.items() if name.startswith(BACKBONE)
+    }
+
+
+def training_frame_rate(config: Mapping[str, Any]) -> float | None:
+    """Frames a second of a run's videos. Images and the generated world have no such rate."""
+    interval = config["settings"].get("frame_interval")
+    return 1 / interval if interval and config["data"] != WORLD else None
+
+
+def run_config(weights: Path, description: Mapping[str, Any]) -> dict[str, Any] | None:
+    """The settings of the run that a weights file is in, if they describe that file's network."""
+    for folder in weights.absolute().parents[:2]:
+        with contextlib.suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
+            config: dict[str, Any] = json.loads((folder / CONFIG).read_text("utf-8"))
+            settings = config["settings"]
+            architecture = description["architecture"].items()
+            same_network = all(settings.get(name, value) == value for name, value in architecture)
+            if same_network and config["seed"] == description["seed"]:
+                return config
+    return None
+
+
+def _frame_rate(weights: Path, description: Mapping[str, Any]) -> float | None:
+    """From the weights file; or, if that does not state it, from the run that the file is in."""
+    if "frame_rate" in description:
+        return description["frame_rate"]
+    config = run_config(weights, description)
+    return training_frame_rate(config) if config else None
+
+
+def load_run(path: Path) -> Model:
+    weights = weights_file(path)
+    tensors, description = load_tensors(weights)
+
+    def start(_seed: int = 0) -> Any:
+        return new_backbone(
+            description["network"], description["architecture"], description["seed"]
+        )
+
+    model: Model = start().as_model("")
+    model.module.load_state_dict(backbone_weights(tensors))
+    name = path.resolve().name if path.is_dir() else path.stem
+    recognises_actions = "classifier.weight" in tensors
+    return replace(
+        model,
+        name=name,
+        untrained=start,
+        frame_rate=_frame_rate(weights, description),
+        paper_input=ACTION_PAPER_INPUT if recognises_actions else {},
+    )
