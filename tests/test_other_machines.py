@@ -15,7 +15,7 @@ from tests.helpers import command, write_folder
 from whatwhere._storage.cache import Cache
 from whatwhere._storage.memory import Budget
 from whatwhere._utils import limits
-from whatwhere._utils.progress import say
+from whatwhere._utils.progress import logger
 
 MB = 2**20
 
@@ -38,7 +38,7 @@ def test_a_western_code_page_neither_stops_a_command_nor_reaches_its_files(tmp_p
 
 def test_a_remark_survives_a_strict_stream(monkeypatch):
     monkeypatch.setattr(sys, "stderr", io.TextIOWrapper(io.BytesIO(), "cp1252", newline="\n"))
-    say("τ é \udc80")
+    logger.info("τ é \udc80")
     assert sys.stderr.buffer.getvalue() == b"tau \xe9 \\udc80\n"
 
 

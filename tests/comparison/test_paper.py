@@ -13,7 +13,6 @@ from whatwhere.comparison.paper import as_the_authors_show
 from whatwhere.comparison.streams import runs
 from whatwhere.comparison.streams.dorsal_units import held_out_predictor
 from whatwhere.models.networks.pathways import Architecture, untrained
-from whatwhere.results.findings import Findings
 
 
 def tiny():
@@ -113,7 +112,7 @@ def test_seeds_that_split_and_scores_over_training():
         columns=["model", "pathway", "area", "score"],
     )
     seeds = runs.seeds_that_split(
-        Findings("compare", {"pathways": table}, {"settings": {}}), "V", "D", {}
+        ww.Result({"pathways": table}, {"settings": {}}), "V", "D", {}
     ).tables["summary"]
     assert seeds["outcome"].tolist() == ["split", "dorsal", "ventral"]
     assert seeds.loc[0, ["v_score", "d_score"]].tolist() == [0.75, 0.8]
@@ -122,7 +121,7 @@ def test_seeds_that_split_and_scores_over_training():
     )
     snapshots = {name: ("run", step) for step, name in enumerate("wxyz")}
     training = runs.over_training(
-        Findings("compare", {"summary": table}, {"settings": {}}), "V", "D", snapshots
+        ww.Result({"summary": table}, {"settings": {}}), "V", "D", snapshots
     )
     assert training.tables["summary"]["correlation"].item() == pytest.approx(-1)
 

@@ -8,6 +8,7 @@ import contextlib
 import json
 import os
 import shutil
+import tempfile
 import threading
 import time
 import weakref
@@ -70,8 +71,10 @@ class EntryWriter:
 
 
 class Cache:
-    def __init__(self) -> None:
-        self.folder = cache_folder() / _ENTRIES
+    """The entries under `root`; by default in the user's cache folder."""
+
+    def __init__(self, root: Path | None = None) -> None:
+        self.folder = (root or cache_folder()) / _ENTRIES
         self.limit = parse_size(os.environ.get("WHATWHERE_CACHE_LIMIT") or DEFAULT_LIMIT)
         self.folder.mkdir(parents=True, exist_ok=True)
 
@@ -171,3 +174,18 @@ class Cache:
             with contextlib.suppress(FileNotFoundError):
                 status = item.stat()
                 yield status.st_mtime, status.st_size, Path(item.path)
+
+
+def open_cache(cache: bool | Cache) -> Cache:
+    """What the `cache` option of a public call stands for. The call passes it down.
+
+    Features too large for memory need a disk even under False, which gives a temporary folder.
+    """
+    if isinstance(cache, Cache):
+        return cache
+    if cache:
+        return Cache()
+    root = Path(tempfile.mkdtemp(prefix="whatwhere-"))
+    temporary = Cache(root)
+    weakref.finalize(temporary, shutil.rmtree, root, ignore_errors=True)
+    return temporary

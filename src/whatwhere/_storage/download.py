@@ -17,7 +17,7 @@ from filelock import FileLock
 
 from whatwhere._storage.atomic import atomic_path, replace_file
 from whatwhere._utils.errors import InputError
-from whatwhere._utils.progress import Progress, say
+from whatwhere._utils.progress import logger, progress_bar
 
 FIRST_WAIT_SECONDS = 0.25
 """It doubles with each attempt that makes no progress."""
@@ -56,7 +56,7 @@ def download(url: str, path: Path, checksum: str = "") -> Path:
             try:
                 transfer.complete(checksum)
             except _ChangedError:
-                say(f"{url} does not match what was downloaded of it; starting again.")
+                logger.info(f"{url} does not match what was downloaded of it; starting again.")
                 transfer.discard()
             else:
                 return path
@@ -224,11 +224,11 @@ class _Transfer:
             size = self._version.size if self._version else None
             with (
                 self._part.open("ab") as file,
-                Progress(self._path.name, size or 0, done=start, show=bool(size)) as progress,
+                progress_bar(self._path.name, size or 0, done=start, show=bool(size)) as progress,
             ):
                 for chunk in _chunks(response):
                     file.write(chunk)
-                    progress.advance(len(chunk))
+                    progress.update(len(chunk))
         if size is not None and self._n_held() != size:
             raise requests.ConnectionError("The answer ended early.")
 

@@ -1,12 +1,14 @@
 """Progress and remarks on standard error. Quick work stays silent."""
 
 import codecs
-import datetime
+import logging
 import sys
-import time
 import unicodedata
-from types import TracebackType
-from typing import Self
+import warnings
+
+# In a notebook without ipywidgets, tqdm warns and then falls back on text, which is all we need.
+with warnings.catch_warnings(action="ignore"):
+    from tqdm.auto import tqdm
 
 QUIET_SECONDS = 2.0
 LOG_INTERVAL_SECONDS = 15.0
@@ -34,43 +36,34 @@ def _spell_out(error: UnicodeError) -> tuple[str, int]:
 codecs.register_error(SPELL_OUT, _spell_out)
 
 
-def say(message: str) -> None:
-    encoding = getattr(sys.stderr, "encoding", None) or "utf-8"
-    print(message.encode(encoding, SPELL_OUT).decode(encoding), file=sys.stderr, flush=True)
+class _StandardError(logging.Handler):
+    """Writes to whatever `sys.stderr` is at the time, in what its encoding can hold."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        encoding = getattr(sys.stderr, "encoding", None) or "utf-8"
+        text = self.format(record).encode(encoding, SPELL_OUT).decode(encoding)
+        print(text, file=sys.stderr, flush=True)
 
 
-class Progress:
-    """A line with the share done and the time left: redrawn on a terminal, repeated in a log."""
+logger = logging.getLogger("whatwhere")
+"""Remarks have the level INFO. A higher level silences them, and the progress bars too."""
+logger.addHandler(_StandardError())
+logger.setLevel(logger.level or logging.INFO)
+logger.propagate = False
 
-    def __init__(self, label: str, total: float, *, done: float = 0, show: bool = True) -> None:
-        self._label, self._total, self._done, self._first = label, total, done, done
-        self._show = show
-        self._start = time.monotonic()
-        self._due = self._start + QUIET_SECONDS
-        self._drawn = False
 
-    def advance(self, amount: float = 1, remark: str = "") -> None:
-        self._done += amount
-        now = time.monotonic()
-        if not self._show or now < self._due or self._done <= self._first:
-            return
-        left = (now - self._start) * (self._total - self._done) / (self._done - self._first)
-        line = (
-            f"{self._label}: {self._done / self._total:.0%}, "
-            f"{datetime.timedelta(seconds=round(max(left, 0)))} left  {remark}"
-        ).rstrip()
-        if sys.stderr and sys.stderr.isatty():
-            print(f"\r\033[K{line}", end="", file=sys.stderr, flush=True)
-            self._due, self._drawn = now + 0.2, True
-        else:
-            say(line)
-            self._due = now + LOG_INTERVAL_SECONDS
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(
-        self, kind: type[BaseException] | None, error: object, trace: TracebackType | None
-    ) -> None:
-        if self._drawn:
-            print("\r\033[K", end="", file=sys.stderr, flush=True)
+def progress_bar(label: str, total: float, *, done: float = 0, show: bool = True) -> tqdm:
+    """The share done and the time left. It is redrawn on a terminal, and seldom in a log file."""
+    is_log = not (sys.stderr and sys.stderr.isatty()) and "ipykernel" not in sys.modules
+    return tqdm(
+        desc=label,
+        total=total,
+        initial=done,
+        disable=not (show and sys.stderr and logger.isEnabledFor(logging.INFO)),
+        delay=QUIET_SECONDS,
+        mininterval=LOG_INTERVAL_SECONDS if is_log else 0.2,
+        maxinterval=LOG_INTERVAL_SECONDS,
+        smoothing=0,
+        leave=False,
+        bar_format="{desc}: {percentage:.0f}%, {remaining} left{postfix}",
+    )

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from whatwhere._utils.progress import say
+from whatwhere._utils.progress import logger
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -16,7 +16,7 @@ def print_table(table: pd.DataFrame, notes: list[str]) -> None:
     shown = table.dropna(axis="columns", how="all")
     print(shown.to_string(index=False, float_format="{:.3f}".format, na_rep=""), flush=True)
     for note in notes:
-        say(f"Note: {note}")
+        logger.info(f"Note: {note}")
 
 
 def show(result: Result, table: str, columns: str, out: Path) -> None:

@@ -106,7 +106,7 @@ def compare(
         "lag": lag,
         "pool": pool,
     }
-    return Result.of(run(sources, data, scoring, settings, seed), out)
+    return run(sources, data, scoring, settings, seed).saved_to(out)
 
 
 def areas(
@@ -131,12 +131,9 @@ def areas(
 
     check_output(out)
     data = _arranged(load_dataset(dataset, subjects=subjects, areas=areas), 0.0, pool)
-    return Result.of(
-        compare_areas(
-            data, metric=metric, ventral=ventral, dorsal=dorsal, seed=seed, budget=Budget(memory)
-        ),
-        out,
-    )
+    return compare_areas(
+        data, metric=metric, ventral=ventral, dorsal=dorsal, seed=seed, budget=Budget(memory)
+    ).saved_to(out)
 
 
 def _arranged(dataset: Dataset, lag: float | str, pool: bool) -> Dataset:

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from whatwhere._utils.vocabulary import SHARED
 from whatwhere.comparison.text import is_contiguous
 from whatwhere.results import style
-from whatwhere.results.findings import Findings
+from whatwhere.results.result import Result
 
 _AREAS_PER_ROW = 7
 
@@ -20,15 +20,15 @@ def _ceiling_style() -> dict[str, Any]:
     return {"color": "#b5b5b5", "linewidth": 3, "zorder": 0}
 
 
-def _has_null_level(findings: Findings) -> bool:
+def _has_null_level(result: Result) -> bool:
     return bool(
-        is_contiguous(findings.record["settings"])
-        and findings.tables["summary"]["null_level"].notna().any()
+        is_contiguous(result.record["settings"])
+        and result.tables["summary"]["null_level"].notna().any()
     )
 
 
-def by_depth(findings: Findings) -> Figure:
-    summary, scores = findings.tables["summary"], findings.tables["scores"]
+def by_depth(result: Result) -> Figure:
+    summary, scores = result.tables["summary"], result.tables["scores"]
     colours = style.colours(list(summary["model"].unique()))
     areas = summary.drop_duplicates("area")
     figure, axes = style.panels(len(areas), sharey=True, extra=0.9)
@@ -38,7 +38,7 @@ def by_depth(findings: Findings) -> Figure:
             entries |= _draw_model(ax, str(model), own, colours[str(model)])
         if not np.isnan(area.ceiling):
             entries["noise ceiling"] = ax.axhline(area.ceiling, **_ceiling_style())
-        if _has_null_level(findings):
+        if _has_null_level(result):
             for row in summary[summary["area"] == area.area].itertuples():
                 ax.plot(-0.06, row.null_level, ">", color=colours[row.model], clip_on=False)
             (entries["level of the shift null"],) = ax.plot([], [], ">", color=style.GREY)
@@ -73,10 +73,10 @@ def _draw_model(ax: Axes, model: str, scores: pd.DataFrame, colour: Any) -> dict
     return entries
 
 
-def side_by_side(findings: Findings) -> Figure:
+def side_by_side(result: Result) -> Figure:
     """Held-out scores with their intervals, and a dot for each subject."""
-    summary = findings.tables["summary"]
-    settings = findings.record["settings"]
+    summary = result.tables["summary"]
+    settings = result.record["settings"]
     by_paper = settings["protocol"] == "paper"
     normalized = (by_paper or settings["method"] == "encoding") and summary["ceiling"].notna().all()
     areas = summary["area"].unique()
@@ -87,7 +87,7 @@ def side_by_side(findings: Findings) -> Figure:
     for ax, names in zip(
         figure.subplots(len(rows), sharey=True, squeeze=False)[:, 0], rows, strict=True
     ):
-        entries |= _draw_bars(ax, findings, summary[summary["area"].isin(names)], bool(normalized))
+        entries |= _draw_bars(ax, result, summary[summary["area"].isin(names)], bool(normalized))
         ax.set_xlim(-0.5, len(rows[0]) - 0.5)
     metric = style.METRIC_LABELS[summary["metric"].iloc[0]]
     figure.supylabel(
@@ -100,7 +100,7 @@ def side_by_side(findings: Findings) -> Figure:
 
 
 def _draw_bars(
-    ax: Axes, findings: Findings, summary: pd.DataFrame, normalized: bool
+    ax: Axes, result: Result, summary: pd.DataFrame, normalized: bool
 ) -> dict[str, Artist]:
     models, areas = list(summary["model"].unique()), summary.drop_duplicates("area")
     colours, width, column = (
@@ -109,7 +109,7 @@ def _draw_bars(
         "normalized" if normalized else "score",
     )
     place = {area: index for index, area in enumerate(areas["area"])}
-    subjects = findings.tables["subjects"]
+    subjects = result.tables["subjects"]
     subjects = subjects.assign(
         jitter=(pd.factorize(subjects["subject"])[0] + 0.5) / subjects["subject"].nunique() - 0.5
     )
@@ -128,7 +128,7 @@ def _draw_bars(
             (entries["a subject"],) = ax.plot(
                 beside, dots[column], "o", ms=2, mfc="white", mec="black", mew=0.4
             )
-        if _has_null_level(findings):
+        if _has_null_level(result):
             entries["level of the shift null"] = ax.hlines(
                 rows["null_level"] / scale,
                 x - width / 2,
@@ -151,9 +151,9 @@ def _draw_bars(
     return entries
 
 
-def matrices(findings: Findings) -> Figure:
-    models = list(findings.record["models"])
-    shown = {name: array for name, array in findings.arrays.items() if name.startswith("matrix/")}
+def matrices(result: Result) -> Figure:
+    models = list(result.record["models"])
+    shown = {name: array for name, array in result.arrays.items() if name.startswith("matrix/")}
     figure, axes = style.panels(len(shown), height=1.65, extra=0.1)
     for ax, (name, matrix) in zip(axes, shown.items(), strict=True):
         _, owner, label = name.split("/", 2)

@@ -17,7 +17,7 @@ from PIL import Image, ImageDraw
 from whatwhere._utils.arrays import FloatArray, IntArray
 from whatwhere._utils.vocabulary import STREAM_REGIONS
 from whatwhere.results import style
-from whatwhere.results.findings import Findings
+from whatwhere.results.result import Result
 
 FOLDER = "maps"
 _N_SLICES, _FLAT_PIXELS = 6, 1400
@@ -35,13 +35,13 @@ class SubjectMaps:
     """By model; NaN where no unit was scored."""
 
 
-def subject_maps(findings: Findings, column: str) -> Iterator[SubjectMaps]:
+def subject_maps(result: Result, column: str) -> Iterator[SubjectMaps]:
     """A unit in several areas shows its score under the layer of the first, its stream."""
-    units = findings.tables["units"].drop_duplicates(["model", "subject", "unit"])
+    units = result.tables["units"].drop_duplicates(["model", "subject", "unit"])
     units = units.assign(normalized=units["r2"] / units["ceiling"])
     for subject, own in units.groupby("subject", sort=False):
         space = {
-            part: findings.arrays.get(f"space/{subject}/{part}")
+            part: result.arrays.get(f"space/{subject}/{part}")
             for part in ("index", "shape", "outline", "affine")
         }
         if (index := space["index"]) is None:
@@ -54,10 +54,10 @@ def subject_maps(findings: Findings, column: str) -> Iterator[SubjectMaps]:
         yield SubjectMaps(str(subject), outline, space["affine"], values)
 
 
-def write_files(findings: Findings, folder: Path) -> None:
+def write_files(result: Result, folder: Path) -> None:
     """NIfTI for volumes, GIFTI for fsaverage. The model's number keeps names apart."""
     for column in ("r", "r2", "ceiling", "penalty"):
-        for maps in subject_maps(findings, column):
+        for maps in subject_maps(result, column):
             (folder / FOLDER).mkdir(exist_ok=True)
             for number, (model, grid) in enumerate(maps.values.items(), 1):
                 stem = re.sub(r"[^\w-]+", "-", f"{maps.name}_{number}-{model}_{column}")
@@ -76,10 +76,10 @@ def write_files(findings: Findings, folder: Path) -> None:
                     image.to_filename(folder / FOLDER / f"{hemisphere}.{stem}.func.gii")
 
 
-def figure(findings: Findings) -> tuple[str, Figure]:
+def figure(result: Result) -> tuple[str, Figure]:
     """A caption and the figure: each model, then the first less each other."""
-    normalized = bool(findings.tables["units"]["ceiling"].notna().all())
-    subjects = list(subject_maps(findings, "normalized" if normalized else "r2"))
+    normalized = bool(result.tables["units"]["ceiling"].notna().all())
+    subjects = list(subject_maps(result, "normalized" if normalized else "r2"))
     shown = [maps for maps in subjects if maps.affine is None] or subjects[:1]
     first, *others = scores = {
         model: _mean([maps.values[model] for maps in shown]) for model in shown[0].values
@@ -124,8 +124,8 @@ def figure(findings: Findings) -> tuple[str, Figure]:
     )
 
 
-def regions(findings: Findings) -> Figure:
-    maps = next(subject_maps(findings, "r2"))
+def regions(result: Result) -> Figure:
+    maps = next(subject_maps(result, "r2"))
     names = list(STREAM_REGIONS)
     colours = ScalarMappable(
         Normalize(0.5, len(names) + 0.5), ListedColormap(list(style.colours(names).values()))

@@ -35,7 +35,7 @@ def similarity(
         device=device,
         budget=Budget(memory),
     )
-    return Result.of(layer_similarity(sources, data, seed), out)
+    return layer_similarity(sources, data, seed).saved_to(out)
 
 
 def dorsal_units(
@@ -63,4 +63,4 @@ def dorsal_units(
         device=device,
         budget=Budget(memory),
     )
-    return Result.of(units_analysis.dorsal_units(sources, data, ventral, dorsal, seed), out)
+    return units_analysis.dorsal_units(sources, data, ventral, dorsal, seed).saved_to(out)

@@ -16,14 +16,14 @@ from whatwhere._utils.arrays import FloatArray, generator
 from whatwhere._utils.errors import InputError
 from whatwhere._utils.vocabulary import HALVES
 from whatwhere.comparison.encoding.scorer import Encoding, Fit
-from whatwhere.comparison.rsa.brain_matrices import Site
+from whatwhere.comparison.rsa.brain_matrices import SubjectArea
 from whatwhere.comparison.rsa.scorer import RSA
-from whatwhere.comparison.scores import AreaFacts, Evidence
+from whatwhere.comparison.scores import AreaFacts, ModelScores
 from whatwhere.datasets.dataset import responses_digest
 from whatwhere.features.source import FeatureSource
 from whatwhere.models.model import Features, Model
 from whatwhere.models.networks.pathways import PathwayNetwork
-from whatwhere.results.findings import table_of
+from whatwhere.results.tables import table_of
 from whatwhere.stats import ceiling
 from whatwhere.stats.held_out import HeldOut
 from whatwhere.stats.inference import Estimate, Sampling
@@ -61,7 +61,7 @@ class PaperRSA(RSA):
 
     variant = "paper"
 
-    def _draws(self, site: Site) -> tuple[FloatArray, FloatArray]:
+    def _draws(self, site: SubjectArea) -> tuple[FloatArray, FloatArray]:
         """Made once for all models, but not all held at once."""
         recording = self._brain.recording(site)
         trials = (
@@ -73,7 +73,7 @@ class PaperRSA(RSA):
         found = Cache().arrays(key, lambda: dict(zip("ab", self._draw(site), strict=True)))
         return found["a"], found["b"]
 
-    def _draw(self, site: Site) -> tuple[FloatArray, FloatArray]:
+    def _draw(self, site: SubjectArea) -> tuple[FloatArray, FloatArray]:
         """(n_draws, n_pairs) matrices, and each draw's agreement without centring; NaN without repeats."""
         recording, part = self._brain.recording(site), site.parts[0]
         if (
@@ -109,14 +109,14 @@ class PaperRSA(RSA):
         known = {subject: value for subject, value in halves.items() if value > 0}
         return AreaFacts(list(halves), Sampling(2), HALVES * bool(known), known)
 
-    def _score(self, source: FeatureSource) -> Evidence:
+    def _score(self, source: FeatureSource) -> ModelScores:
         grams, notes = self._grams(source)
         # A block's score is the mean of its convolutions' scores.
         by_convolution = "stem.conv" in grams
         blocks = np.array(
             [name.rpartition(".conv")[0] or name if by_convolution else name for name in grams]
         )
-        evidence = Evidence.start(source, list(dict.fromkeys(blocks.tolist())), notes)
+        evidence = ModelScores.start(source, list(dict.fromkeys(blocks.tolist())), notes)
         for site in self._brain.sites:
             present, place = site.parts[0].present, (site.subject, site.area)
             layers = [

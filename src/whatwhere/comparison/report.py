@@ -6,19 +6,19 @@ from collections.abc import Iterator
 from whatwhere._utils.vocabulary import BETWEEN_SUBJECTS
 from whatwhere.comparison import figures, maps
 from whatwhere.comparison.text import finding, methods
-from whatwhere.results.findings import Findings
 from whatwhere.results.parts import Section
+from whatwhere.results.result import Result
 
 __all__ = ["finding", "methods", "sections"]
 
 
-def sections(findings: Findings) -> Iterator[Section]:
-    tables = findings.tables
+def sections(result: Result) -> Iterator[Section]:
+    tables = result.tables
     yield Section(
         "Score against depth",
         "Every layer, averaged over subjects. A model with one layer is a level line. The highest "
         "point of a curve flatters a model with many layers.",
-        ("depth", figures.by_depth(findings)),
+        ("depth", figures.by_depth(result)),
     )
     columns = [
         "model",
@@ -35,7 +35,7 @@ def sections(findings: Findings) -> Iterator[Section]:
     between = (tables["summary"]["ceiling_kind"] == BETWEEN_SUBJECTS).any()
     how = (
         "Each score is the best layer's, chosen on the same data."
-        if findings.record["settings"]["protocol"] == "paper"
+        if result.record["settings"]["protocol"] == "paper"
         else "Each score comes from stimuli that had no part in choosing the layer. Lines are "
         "95% intervals, and p is against chance."
     )
@@ -44,7 +44,7 @@ def sections(findings: Findings) -> Iterator[Section]:
         f"{how} The hierarchy index is the depth of the best layer as a share of its pathway."
         + " The ceiling compares each subject with the others, so it is a lower bound."
         * bool(between),
-        ("models", figures.side_by_side(findings)),
+        ("models", figures.side_by_side(result)),
         tables["summary"][columns],
     )
     yield Section(
@@ -63,20 +63,20 @@ def sections(findings: Findings) -> Iterator[Section]:
         "Scores with the layer chosen inside one pathway.",
         table=tables["pathways"].drop(columns="metric"),
     )
-    if any(name.startswith("space/") for name in findings.arrays):
+    if any(name.startswith("space/") for name in result.arrays):
         yield Section(
             "Regions",
             "The streams, as the data set draws them.",
-            ("regions", maps.regions(findings)),
+            ("regions", maps.regions(result)),
         )
-        caption, figure = maps.figure(findings)
+        caption, figure = maps.figure(result)
         yield Section(
-            "Maps", caption, ("maps", figure), write=functools.partial(maps.write_files, findings)
+            "Maps", caption, ("maps", figure), write=functools.partial(maps.write_files, result)
         )
-    if any(name.startswith("matrix/") for name in findings.arrays):
+    if any(name.startswith("matrix/") for name in result.arrays):
         yield Section(
             "Similarity matrices",
             "The areas, then each model's best layer over all areas. Up to 200 stimuli, in the "
             "order of their ids.",
-            ("matrices", figures.matrices(findings)),
+            ("matrices", figures.matrices(result)),
         )

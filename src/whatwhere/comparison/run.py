@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from whatwhere.comparison import paper
+from whatwhere.comparison.record import dataset_record
+from whatwhere.comparison.result import Comparison
 from whatwhere.comparison.scores import Method
 from whatwhere.comparison.tables import Tables
 from whatwhere.datasets.dataset import Dataset
 from whatwhere.features.source import FeatureSource
-from whatwhere.results.findings import Findings
-from whatwhere.results.record import base_record, dataset_record
+from whatwhere.results.record import base_record
 from whatwhere.stats.inference import MIN_SUBJECTS
 
 
@@ -19,7 +20,7 @@ def compare(
     method: Method,
     settings: dict[str, Any],
     seed: int,
-) -> Findings:
+) -> Comparison:
     method.prepare(sources)
     evidence = {source.name: method.evidence(source) for source in sources}
     tables = Tables(method, evidence, dataset.streams)
@@ -50,4 +51,4 @@ def compare(
         for name, array in own.arrays.items():
             kind, _, rest = name.partition("/")
             arrays[f"{kind}/model{index + 1}/{rest}"] = array
-    return Findings("compare", made, record, arrays)
+    return Comparison(made, record, arrays)

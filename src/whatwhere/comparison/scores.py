@@ -22,7 +22,7 @@ type Place = tuple[str, str]
 
 
 @dataclass(frozen=True)
-class Evidence:
+class ModelScores:
     """One model against a data set."""
 
     layers: list[str]
@@ -121,7 +121,7 @@ class Method(Protocol):
     def prepare(self, sources: Sequence[FeatureSource]) -> None:
         """Work out the brain's side and the one design that serves all these models."""
 
-    def evidence(self, source: FeatureSource) -> Evidence: ...
+    def evidence(self, source: FeatureSource) -> ModelScores: ...
 
     def arrays(self) -> dict[str, np.ndarray]:
         """Kept with the result."""

@@ -8,17 +8,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from whatwhere.comparison.scores import WHOLE, Evidence, Method
-from whatwhere.results.findings import table_of
+from whatwhere.comparison.scores import WHOLE, Method, ModelScores
+from whatwhere.results.tables import table_of
 from whatwhere.stats import inference
-from whatwhere.stats.inference import Estimate, Finding, benjamini_hochberg
+from whatwhere.stats.inference import Estimate, TestResult, benjamini_hochberg
 
 _ESTIMATES = "score low high ceiling normalized p"
 
 
 class Tables:
     def __init__(
-        self, method: Method, models: Mapping[str, Evidence], streams: Mapping[str, str]
+        self, method: Method, models: Mapping[str, ModelScores], streams: Mapping[str, str]
     ) -> None:
         self._method, self._models, self._streams = method, models, streams
         self.notes: list[str] = []
@@ -34,7 +34,7 @@ class Tables:
             "subjects": self._subjects(),
         } | units
 
-    def _limits(self, finding: Finding) -> dict[str, float]:
+    def _limits(self, finding: TestResult) -> dict[str, float]:
         if self._method.dependence.drift:
             # An interval would lie around a score that the drift has moved.
             return {"low": np.nan, "high": np.nan, "p": finding.p}
@@ -232,7 +232,7 @@ class Tables:
                 check = inference.interaction(
                     dorsal, ventral, replace(sampling, movie=False), scale
                 )
-                finding = inference.borne_out(finding, check[2])
+                finding = inference.more_conservative(finding, check[2])
             names = {side: "/".join(filter(None, name)) for side, name in (("a", a), ("b", b))}
             rows.append(
                 {

@@ -7,8 +7,8 @@ import pandas as pd
 
 from whatwhere._utils import references
 from whatwhere._utils.vocabulary import BETWEEN_SUBJECTS, FROM_REPEATS, SPLIT_HALF
-from whatwhere.results.findings import Findings
 from whatwhere.results.parts import Methods, counted, in_words, p_value
+from whatwhere.results.result import Result
 from whatwhere.results.style import METRIC_LABELS
 
 ALPHA = 0.05
@@ -38,38 +38,38 @@ def is_contiguous(settings: Mapping[str, Any]) -> bool:
     return bool(settings["movie"] or settings.get("contiguous"))
 
 
-def finding(findings: Findings) -> str:
-    summary = findings.tables["summary"].dropna(subset="score")
+def finding(result: Result) -> str:
+    summary = result.tables["summary"].dropna(subset="score")
     if summary.empty:
         return "There are too few stimuli for a held-out score, so no model can be said to match."
     best = summary.loc[summary.groupby("area", sort=False)["score"].idxmax()]
-    if findings.record["settings"].get("drift") and best["p"].isna().all():
+    if result.record["settings"].get("drift") and best["p"].isna().all():
         return (
             "The responses drift or carry over between trials, and the order of trials ties the "
             "stimuli to time, so no score can be tested or taken as evidence of tuning."
         )
     if summary["p"].notna().all() and not (summary["p"] <= ALPHA).any():
-        drift = findings.record["settings"].get("drift")
+        drift = result.record["settings"].get("drift")
         level = "what drift along the order of trials gives" if drift else "chance"
         return f"No model scores above {level} in {_where(best, len(best))}."
     leaders = best["model"].value_counts(sort=False).sort_values(ascending=False, kind="stable")
     clauses = [
-        _leader(findings, best[best["model"] == name], len(best)) for name in leaders.index[:2]
+        _leader(result, best[best["model"] == name], len(best)) for name in leaders.index[:2]
     ]
-    if findings.record["settings"]["protocol"] == "paper":
+    if result.record["settings"]["protocol"] == "paper":
         return f"By the paper's protocol, {'; '.join(clauses)}."
     if best["p"].isna().all():
         return f"{'; '.join(clauses)}; but the data are too few to test that."
-    return f"{'; '.join(clauses)}{_interaction(findings.tables['interactions'])}."
+    return f"{'; '.join(clauses)}{_interaction(result.tables['interactions'])}."
 
 
-def _leader(findings: Findings, won: pd.DataFrame, n_areas: int) -> str:
+def _leader(result: Result, won: pd.DataFrame, n_areas: int) -> str:
     """A clause on one model and the areas in which it scores highest."""
     model, metric = won["model"].iloc[0], METRIC_LABELS[won["metric"].iloc[0]]
     scores = " to ".join(
         dict.fromkeys(f"{score:.2f}" for score in won["score"].agg(["min", "max"]))
     )
-    alone, above = len(findings.record["models"]) == 1, won[won["p"] <= ALPHA]
+    alone, above = len(result.record["models"]) == 1, won[won["p"] <= ALPHA]
     clause = (
         f"{model} {'matches' if alone else 'scores highest in'} {_where(won, n_areas)} "
         f"({metric} {scores})"
@@ -83,7 +83,7 @@ def _leader(findings: Findings, won: pd.DataFrame, n_areas: int) -> str:
         )
     if alone:
         return f"{clause}, above chance" + f" in {_where(above, n_areas)}" * (len(above) < len(won))
-    return clause + _against_the_rest(findings.tables["contrasts"], model, above, len(won), n_areas)
+    return clause + _against_the_rest(result.tables["contrasts"], model, above, len(won), n_areas)
 
 
 def _where(rows: pd.DataFrame, n_areas: int) -> str:
@@ -124,8 +124,8 @@ def _interaction(interactions: pd.DataFrame) -> str:
     )
 
 
-def methods(findings: Findings) -> Methods:
-    record, summary = findings.record, findings.tables["summary"]
+def methods(result: Result) -> Methods:
+    record, summary = result.record, result.tables["summary"]
     settings, dataset = record["settings"], record["dataset"]
     stimuli = counted(
         dataset["n_stimuli"], *(("movie block",) if settings["movie"] else ("stimulus", "stimuli"))
@@ -139,7 +139,7 @@ def methods(findings: Findings) -> Methods:
     method, cited = (_rsa if settings["method"] == "rsa" else _encoding)(
         settings, set(summary["ceiling_kind"])
     )
-    inference = _inference(findings)
+    inference = _inference(result)
     if settings["protocol"] == "paper":
         (*method, source), inference = _BY_PAPER[settings["method"]], []
         cited = [source]
@@ -155,7 +155,7 @@ def methods(findings: Findings) -> Methods:
     cited += [references.HILLIS] * bool(summary["n_subjects"].max() > 2) + [
         references.HARRIS
     ] * bool(is_contiguous(settings) and summary["p"].notna().any())
-    cited += [references.BENJAMINI] * bool(findings.tables["contrasts"]["p"].notna().any())
+    cited += [references.BENJAMINI] * bool(result.tables["contrasts"]["p"].notna().any())
     cited = cited[:1] if settings["protocol"] == "paper" else cited
     cited += [*dataset["citations"], *(model["citation"] for model in record["models"].values())]
     return Methods(" ".join(sentences), sorted(set(filter(None, cited))))
@@ -246,8 +246,8 @@ def _encoding(settings: Mapping[str, Any], ceilings: set[str]) -> tuple[list[str
     return sentences, [references.NASELARIS] + [references.ALLEN_NSD] * (FROM_REPEATS in ceilings)
 
 
-def _inference(findings: Findings) -> list[str]:
-    settings, summary = findings.record["settings"], findings.tables["summary"]
+def _inference(result: Result) -> list[str]:
+    settings, summary = result.record["settings"], result.tables["summary"]
     pieces = (
         "units"
         if settings["resample"] == "units"
@@ -274,14 +274,14 @@ def _inference(findings: Findings) -> list[str]:
         "half-samples"
         + (" and against their own shift null" if is_contiguous(settings) else "")
         + ", and adjusted for the false discovery rate (Benjamini and "
-        "Hochberg, 1995).": findings.tables["contrasts"]["p"],
+        "Hochberg, 1995).": result.tables["contrasts"]["p"],
         "The interaction is the relative lead (A \N{MINUS SIGN} B) / (A + B) in dorsal areas "
         "less that in ventral areas, "
         + "on the scale of Pearson's r, " * (settings["method"] == "rsa")
         + "so that a noisier stream does not produce one."
         + " Since noise also worsens a fit, it had to hold both for R² and for the covariance of "
         "responses with predictions made under one penalty for all units."
-        * settings.get("interaction_tested_twice", False): findings.tables["interactions"]["p"],
+        * settings.get("interaction_tested_twice", False): result.tables["interactions"]["p"],
     }
     sentences = [sentence for sentence, values in said.items() if values.notna().any()]
     if settings.get("drift"):

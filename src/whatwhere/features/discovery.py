@@ -51,7 +51,7 @@ class Layer:
 
 
 @dataclass(frozen=True)
-class Survey:
+class Discovery:
     layers: dict[str, Layer]
     """In the order in which they are computed."""
     contiguous: bool
@@ -72,7 +72,7 @@ class _Traced:
     """Of the first stimulus, for each place where the stimuli may lie."""
 
 
-def survey(model: Model, device: torch.device) -> Survey:
+def survey(model: Model, device: torch.device) -> Discovery:
     """Run two dim stimuli, then the first of them between two bright ones.
 
     The axis that grows is the batch, and the shared stimulus must give the same values in both.
@@ -99,7 +99,7 @@ def survey(model: Model, device: torch.device) -> Survey:
             "tensor with the batch first; wrap a network that takes a list, or one stimulus at a "
             "time, in a module that makes that input."
         )
-    return Survey(layers, contiguous, state.saw_overwriting)
+    return Discovery(layers, contiguous, state.saw_overwriting)
 
 
 def network_input(model: Model, pixels: Tensor, contiguous: bool) -> Tensor:

@@ -22,10 +22,10 @@ from whatwhere._utils.arrays import FloatArray
 from whatwhere._utils.devices import choose_device
 from whatwhere._utils.errors import InputError, some
 from whatwhere._utils.parallel import n_threads, prefetch, spans
-from whatwhere._utils.progress import Progress
+from whatwhere._utils.progress import progress_bar
 from whatwhere.datasets.stimuli.collect import Stimulus
 from whatwhere.features.depth import Depth
-from whatwhere.features.discovery import Survey, network_input, survey
+from whatwhere.features.discovery import Discovery, network_input, survey
 from whatwhere.features.inputs import Inputs, inputs_of
 from whatwhere.features.readout import plan_readout
 from whatwhere.features.selection import select
@@ -64,7 +64,7 @@ class Extractor:
         readout: str = "full",
         device: str | torch.device | None = None,
         budget: Budget | None = None,
-        surveyed: Survey | None = None,
+        surveyed: Discovery | None = None,
         depth: Depth | None = None,
     ) -> None:
         self.model, self.name, self.readout = model, model.name, readout
@@ -189,7 +189,7 @@ class Extractor:
         with (
             reusing_memory(),
             evaluating(self.model, self.device) as self._state,
-            Progress(f"Running {self.name}", len(stimuli)) as progress,
+            progress_bar(f"Running {self.name}", len(stimuli)) as progress,
         ):
             for group in prefetch(self._groups(stimuli, size)):
                 rows = slice(n_done, n_done + len(group))
@@ -203,7 +203,7 @@ class Extractor:
                 else:
                     self._weighted_means(group, size, out)
                 yield out
-                progress.advance(len(group))
+                progress.update(len(group))
 
     def _room(self, names: Iterable[str], n: int) -> dict[str, Tensor]:
         return {name: torch.empty(n, *self.shapes[name], dtype=torch.float32) for name in names}

@@ -9,7 +9,7 @@ from whatwhere._io.reading import reading
 from whatwhere._storage.download import NotOnServerError, download
 from whatwhere._storage.memory import format_size, require_disk
 from whatwhere._utils.errors import InputError, require_known, some
-from whatwhere._utils.progress import say
+from whatwhere._utils.progress import logger
 from whatwhere.datasets.readers.allen import reader as allen
 from whatwhere.datasets.readers.allen.sessions import INDEX, read_index
 from whatwhere.datasets.readers.nsd import reader as nsd
@@ -74,7 +74,7 @@ def _allen(request: FetchRequest) -> DownloadPlan:
             events = f"ophys_experiment_events/{experiment.id}_events.npz"
             items.append(Item(events, 1e7, optional=True))
     if without_container:
-        say(f"Left out, as they are {allen.NO_CONTAINER}: {some(without_container)}.")
+        logger.info(f"Left out, as they are {allen.NO_CONTAINER}: {some(without_container)}.")
     return DownloadPlan(
         _ALLEN,
         "The Allen Institute allows non-commercial use with citation (de Vries et al., 2020).",
@@ -206,7 +206,7 @@ def fetch(
         raise InputError(f"Nothing in {name} fits that choice.")
     missing = [item for item in plan.items if not (folder / item.name).exists()]
     size = sum(item.n_bytes for item in missing)
-    say(
+    logger.info(
         f"{len(missing):,} of {len(plan.items):,} files are not yet in {folder}: about "
         f"{format_size(size)}.\n{plan.terms}"
     )
@@ -217,7 +217,7 @@ def fetch(
     folder.mkdir(parents=True, exist_ok=True)
     require_disk(folder, size, f"Downloading {name}", advice="choose another folder")
     _download_items(plan.items, mirror or plan.address, folder)
-    say(plan.afterwards or f"Done: {folder}")
+    logger.info(plan.afterwards or f"Done: {folder}")
     return folder
 
 
@@ -238,4 +238,4 @@ def _download_items(items: Sequence[Item], address: str, folder: Path) -> None:
     if len(absent) == len(items):
         raise InputError(f"{address} has none of the files, such as {absent[0]}; check --mirror.")
     if absent:
-        say(f"Left out, as the server does not have them: {some(absent, 20)}.")
+        logger.info(f"Left out, as the server does not have them: {some(absent, 20)}.")

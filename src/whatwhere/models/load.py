@@ -14,7 +14,7 @@ from whatwhere._utils.errors import InputError
 from whatwhere.models.model import Features, Model
 from whatwhere.models.networks.pathways import Architecture, untrained
 from whatwhere.models.sources import baselines, libraries, published, runs
-from whatwhere.models.sources import checkpoints as borrowed
+from whatwhere.models.sources import checkpoints as checkpoints
 from whatwhere.models.sources.model_file import from_file
 
 type ModelLike = str | os.PathLike[str] | nn.Module | Model
@@ -26,8 +26,8 @@ _FUNCTION = re.compile(r"(.+\.py):(\w+)")
 _BASELINES = {
     "pixels": baselines.pixels,
     "gabor": baselines.gabor,
-    "simclr": borrowed.simclr,
-    "slowfast": borrowed.slowfast,
+    "simclr": checkpoints.simclr,
+    "slowfast": checkpoints.slowfast,
 }
 _UNTRAINED = {f"untrained-{n}p": Architecture(n) for n in (1, 2, 4)}
 _LIBRARIES = {"timm": libraries.from_timm, "torchvision": libraries.from_torchvision}

@@ -21,7 +21,6 @@ from whatwhere.probes.linear.tasks import TASKS, Request
 from whatwhere.probes.prediction.accuracy import N_CLIPS, PREDICTION, prediction
 from whatwhere.probes.prediction.trials import TRAINED, step_trials
 from whatwhere.probes.specialisation.index import SPECIALISATION, specialisation
-from whatwhere.results.findings import Findings
 from whatwhere.results.result import Folder, Result, check_output
 from whatwhere.training.run_folder import CONFIG, read_config
 
@@ -72,11 +71,11 @@ def probe(
             raise InputError(
                 "The prediction probe has no labels to shuffle; it has its own controls."
             )
-        return Result.of(predicted_steps(loaded, model, data, samples, seed, device), out)
+        return predicted_steps(loaded, model, data, samples, seed, device).saved_to(out)
     pair = (loaded, untrained_twin(loaded, seed))
     if task == CORRESPONDENCE:
         source = read_config(_run_folder(model, task))["data"] if data is None else str(data)
-        return Result.of(correspondence(pair, source, samples, seed, device, shuffle=shuffle), out)
+        return correspondence(pair, source, samples, seed, device, shuffle=shuffle).saved_to(out)
 
     def extractors(depth: Depth | None) -> list[Extractor]:
         return [
@@ -87,14 +86,14 @@ def probe(
         ]
 
     if task == SPECIALISATION:
-        return Result.of(specialisation(extractors(None), samples, shuffle=shuffle, seed=seed), out)
+        return specialisation(extractors(None), samples, shuffle=shuffle, seed=seed).saved_to(out)
     request = Request(
         loaded.frames or 1, None if data is None else Path(data).expanduser(), samples, seed
     )
     stimuli = TASKS[task](request)
     depth = Depth([s for trials in stimuli.trials for s in trials.stimuli], depth_model, device)
-    return Result.of(
-        analysis.probe(extractors(depth), task, stimuli, shuffle=shuffle, seed=seed), out
+    return analysis.probe(extractors(depth), task, stimuli, shuffle=shuffle, seed=seed).saved_to(
+        out
     )
 
 
@@ -105,7 +104,7 @@ def predicted_steps(
     n_clips: int | None,
     seed: int,
     device: str | None,
-) -> Findings:
+) -> Result:
     """`path` is where `model` was loaded from."""
     folder = _run_folder(path, PREDICTION)
     source = read_config(folder)["data"] if data is None else str(data)

@@ -3,6 +3,7 @@
 import base64
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -12,38 +13,12 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from whatwhere._utils.errors import InputError
-from whatwhere.comparison import report as compare
-from whatwhere.comparison.areas import report as areas
-from whatwhere.comparison.layer_similarity import report as layers
-from whatwhere.comparison.streams import report as specialisation
-from whatwhere.probes.correspondence import report as correspondence
-from whatwhere.probes.linear import report as probe
-from whatwhere.probes.prediction import report as prediction
-from whatwhere.probes.specialisation import report as dissociation
 from whatwhere.results import style
-from whatwhere.results.findings import Findings
-from whatwhere.studies.objectives import report as objectives
+from whatwhere.results.result import Result
 
 REPORT = "report.html"
 FIGURES = "figures"
-_KINDS = {
-    "compare": compare,
-    "areas": areas,
-    "layers": layers,
-    **dict.fromkeys(("units", "seeds", "training"), specialisation),
-    "probe": probe,
-    "correspondence": correspondence,
-    "specialisation": dissociation,
-    "prediction": prediction,
-    "objectives": objectives,
-}
 _OPEN_ROWS = 24
-
-
-def finding(findings: Findings) -> str:
-    if findings.kind == "study":
-        return str(findings.record["dataset"]["name"]) + ", on simulated data" * findings.simulated
-    return "On simulated data: " * findings.simulated + _KINDS[findings.kind].finding(findings)
 
 
 @dataclass(frozen=True)
@@ -55,50 +30,46 @@ class Chapter:
     reported: str
     show: Sequence[str]
     """The titles of the sections to include; all if empty."""
-    findings: Findings
-
-    @property
-    def finding(self) -> str:
-        return finding(self.findings)
+    result: Result
 
 
-def write_report(findings: Findings, folder: Path) -> None:
-    if findings.kind not in _KINDS:
+def write_report(result: Result, folder: Path) -> None:
+    if not result.report:
         raise InputError(
             "A study's report is made from its analyses; run the study again to write it."
         )
-    write_page(findings, [Chapter("", "", "", (), findings)], folder)
+    write_page(result, [Chapter("", "", "", (), result)], folder)
 
 
-def write_page(findings: Findings, chapters: Sequence[Chapter], folder: Path) -> None:
+def write_page(result: Result, chapters: Sequence[Chapter], folder: Path) -> None:
     (folder / FIGURES).mkdir()
     with matplotlib.style.context(["default", style.RC]):
         drawn = [
-            (c, list(_sections(c, folder)), _KINDS[c.findings.kind].methods(c.findings))
+            (c, list(_sections(c, folder)), import_module(c.result.report).methods(c.result))
             for c in chapters
         ]
     templates = jinja2.Environment(
-        loader=jinja2.PackageLoader("whatwhere.report", "."),
+        loader=jinja2.PackageLoader("whatwhere.results", "."),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
     page = templates.get_template("page.html").render(
-        finding=finding(findings), record=findings.record, chapters=drawn
+        finding=result.finding, record=result.record, chapters=drawn
     )
     (folder / REPORT).write_text(page, "utf-8")
 
 
 def _sections(chapter: Chapter, folder: Path) -> Iterator[dict[str, Any]]:
-    for section in _KINDS[chapter.findings.kind].sections(chapter.findings):
+    for section in import_module(chapter.result.report).sections(chapter.result):
         if chapter.show and section.title not in chapter.show:
             continue
         table = _table(section.table) if section.table is not None and len(section.table) else None
         image = None
         if section.figure:
             name = "-".join(filter(None, (chapter.name, section.figure[0])))
-            image = _save(name, section.figure[1], folder / FIGURES, chapter.findings.simulated)
+            image = _save(name, section.figure[1], folder / FIGURES, chapter.result.simulated)
         # A study's analyses have their other files in their own folders.
         if section.write and not chapter.name:
             section.write(folder)

@@ -6,8 +6,6 @@ import platform
 from collections.abc import Iterable
 from typing import Any
 
-from whatwhere.datasets.dataset import Dataset
-
 _LIBRARIES = (
     "whatwhere",
     "numpy",
@@ -45,14 +43,3 @@ def probe_record(
     ]
     dataset = {"simulated": False, "citations": []} | data
     return base_record(seed, notes) | {"settings": settings, "dataset": dataset, "models": models}
-
-
-def dataset_record(dataset: Dataset, **digests: str) -> dict[str, Any]:
-    return {
-        "name": dataset.name,
-        "simulated": dataset.simulated,
-        "n_stimuli": len(dataset.stimuli),
-        "subjects": list(dataset.subjects),
-        "citations": list(dataset.citations),
-        **digests,
-    }

@@ -6,20 +6,20 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from whatwhere._utils.arrays import BoolArray, FloatArray, IntArray
-from whatwhere.stats.inference import Finding, mean_of_sample
+from whatwhere.stats.inference import TestResult, mean_of_sample
 
 MIN_GROUPS = 4
 
 
 @dataclass(frozen=True)
 class Dissociation:
-    accuracies: list[list[Finding]]
+    accuracies: list[list[TestResult]]
     """Of each pathway, in each task."""
     pathways: tuple[int, int]
     """The one that leans most to the first task, and the one that leans most to the second."""
-    leads: tuple[Finding, Finding]
+    leads: tuple[TestResult, TestResult]
     """Of each over the other, in accuracy at its own task."""
-    index: Finding
+    index: TestResult
     """The mean of the two leads."""
 
     @property
@@ -54,7 +54,7 @@ def dissociation(accuracy: Callable[[BoolArray], FloatArray], groups: IntArray) 
     )
 
 
-def _jackknife(values: FloatArray) -> Finding:
+def _jackknife(values: FloatArray) -> TestResult:
     """From the value on all groups, and then without each."""
     whole, others = values[0], values[1:]
     pseudo = whole + (len(others) - 1) * (others.mean() - others)

@@ -58,7 +58,7 @@ class Sampling:
 
 
 @dataclass(frozen=True)
-class Finding:
+class TestResult:
     """A value with its 95% interval and p. What the data are too few for is NaN."""
 
     value: float = np.nan
@@ -66,17 +66,17 @@ class Finding:
     high: float = np.nan
     p: float = np.nan
 
-    def within(self, lowest: float, highest: float) -> Finding:
+    def within(self, lowest: float, highest: float) -> TestResult:
         """With the interval cut to the range of the measure."""
         low, high = np.clip([self.low, self.high], lowest, highest).tolist()
         return replace(self, low=low, high=high)
 
 
-def mean_of_sample(values: FloatArray) -> Finding:
+def mean_of_sample(values: FloatArray) -> TestResult:
     """With a t interval, for independent values."""
     mean, n = float(np.mean(values)), len(values)
     reach = np.std(values, ddof=1) / np.sqrt(n) * stdtrit(n - 1, 0.975) if n > 1 else np.nan
-    return Finding(mean, float(mean - reach), float(mean + reach))
+    return TestResult(mean, float(mean - reach), float(mean + reach))
 
 
 def benjamini_hochberg(p: FloatArray) -> FloatArray:
@@ -139,17 +139,17 @@ def _standard_error(areas: Sequence[BySubject], sampling: Sampling) -> tuple[flo
 
 def _against_zero(
     areas: Sequence[BySubject], sampling: Sampling, total: Estimate | None = None
-) -> Finding:
+) -> TestResult:
     """Test the sum over `areas`, or another `total` that has the same errors as that sum."""
     total = total or _total(map(mean_of_subjects, areas))
     error, df = _standard_error(areas, sampling)
     if np.isnan(error):
-        return Finding(total.score)
+        return TestResult(total.score)
     reach = error * stdtrit(df, 0.975)
     p = 2 * stdtr(df, -abs(total.score) / error) if error else float(total.score == 0)
     if sampling.movie:
         p = np.maximum(p, _null_p(total * np.sign(total.score)))
-    return Finding(total.score, total.score - reach, total.score + reach, float(p))
+    return TestResult(total.score, total.score - reach, total.score + reach, float(p))
 
 
 def _null_p(estimate: Estimate) -> float:
@@ -158,7 +158,7 @@ def _null_p(estimate: Estimate) -> float:
     return float(np.mean(~(null < null[0]))) if null.size and not np.isnan(null[0]) else np.nan
 
 
-def against_chance(area: BySubject, sampling: Sampling) -> Finding:
+def against_chance(area: BySubject, sampling: Sampling) -> TestResult:
     """The mean over subjects, with a one-sided p from the null draws."""
     # A movie's overall smoothness moves every score alike. It cancels in a difference, and here
     # costs a degree of freedom.
@@ -166,16 +166,16 @@ def against_chance(area: BySubject, sampling: Sampling) -> Finding:
     return replace(_against_zero([area], sampling), p=_null_p(mean_of_subjects(area)))
 
 
-def contrast(a: BySubject, b: BySubject, sampling: Sampling) -> Finding:
+def contrast(a: BySubject, b: BySubject, sampling: Sampling) -> TestResult:
     """`a` minus `b`, paired by subject and stimulus; p is two-sided."""
     return _against_zero([{subject: a[subject] - b[subject] for subject in a}], sampling)
 
 
-def borne_out(finding: Finding, check: Finding) -> Finding:
+def more_conservative(finding: TestResult, check: TestResult) -> TestResult:
     """`finding`, no surer than a second test of the same thing."""
     p = np.maximum(finding.p, 1.0 if finding.value * check.value < 0 else check.p)
     low, high = np.minimum(finding.low, check.low), np.maximum(finding.high, check.high)
-    return Finding(finding.value, float(low), float(high), float(p))
+    return TestResult(finding.value, float(low), float(high), float(p))
 
 
 type Stream = Sequence[tuple[BySubject, BySubject]]
@@ -187,7 +187,7 @@ def interaction(
     ventral: Stream,
     sampling: Sampling,
     scale: Callable[[FloatArray], FloatArray],
-) -> tuple[float, float, Finding]:
+) -> tuple[float, float, TestResult]:
     """The relative lead (A - B) / (A + B) in each stream, and the dorsal less the ventral one.
 
     `scale` takes scores to a scale on which noise is a common factor, and so cancels in the lead.
@@ -219,7 +219,7 @@ def interaction(
             linear.append({s: a[s] * slope_a + b[s] * slope_b for s in a})
     difference = leads[0] - leads[1]
     if np.isnan(difference):
-        return leads[0], leads[1], Finding()
+        return leads[0], leads[1], TestResult()
     return (
         leads[0],
         leads[1],

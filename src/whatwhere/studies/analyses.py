@@ -17,11 +17,11 @@ from whatwhere.datasets.load import load_dataset
 from whatwhere.models.load import load_model
 from whatwhere.models.model import Model
 from whatwhere.probes.probe import probe
-from whatwhere.results.findings import Findings
 from whatwhere.results.page import Chapter, write_page
 from whatwhere.results.result import Result, load_result
 from whatwhere.studies import file
 from whatwhere.studies.objectives.compare import compare_objectives
+from whatwhere.studies.result import StudyResult
 from whatwhere.training.run_folder import METRICS, snapshot_files
 
 _NOT_KEYWORDS = {
@@ -132,7 +132,7 @@ def _probe(
         "dataset": first.record["dataset"] | {"name": title},
         "models": {name: result.record["models"] for name, result in results.items()},
     }
-    together = Findings("study", tables, record)
+    together = StudyResult(tables, record)
     with output.replace_contents(folder, together.stored_record()) as stage:
         together.write(stage)
         write_page(together, chapters(folder.name, spec, list(results), folder), stage)
@@ -150,7 +150,7 @@ def _seeds(
     compared = scoring.compare(models, dataset, areas=[ventral, dorsal], **keywords)
     last_rows = {name: pd.read_csv(run / METRICS).iloc[-1] for name, run in runs.items()}
     top3 = {name: row["val_top3"] for name, row in last_rows.items() if "val_top3" in row}
-    return Result.of(of_runs.seeds_that_split(compared, ventral, dorsal, top3))
+    return of_runs.seeds_that_split(compared, ventral, dorsal, top3)
 
 
 def _over_training(
@@ -164,4 +164,4 @@ def _over_training(
             models.append(replace(load_model(path), name=label))
             run_and_step[label] = (name, step)
     compared = scoring.compare(models, dataset, areas=[ventral, dorsal], **keywords)
-    return Result.of(of_runs.over_training(compared, ventral, dorsal, run_and_step))
+    return of_runs.over_training(compared, ventral, dorsal, run_and_step)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from whatwhere._utils.errors import InputError, first_line
-from whatwhere._utils.progress import say
+from whatwhere._utils.progress import logger
 from whatwhere.studies.steps import Step, perform
 
 SLURM = "slurm"
@@ -27,7 +27,9 @@ def slurm_options(table: Mapping[str, Any]) -> tuple[int, dict[str, Any]]:
     if "walltime" not in table:
         # dask-jobqueue would ask for 30 minutes.
         options["job_directives_skip"] = ["#SBATCH -t "]
-        say("The study has no slurm.walltime, so its jobs get the queue's default time limit.")
+        logger.info(
+            "The study has no slurm.walltime, so its jobs get the queue's default time limit."
+        )
     return int(table.get("jobs", 1)), options | {
         "cores": 1,
         "job_cpu": table["cores"],

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from whatwhere._storage.atomic import part_beside
 from whatwhere._utils.errors import InputError
-from whatwhere._utils.progress import say
+from whatwhere._utils.progress import logger
 from whatwhere.comparison.compare import compare
 from whatwhere.comparison.simulation import simulate
 from whatwhere.datasets.dataset import Dataset
@@ -33,9 +33,9 @@ def demo(
     """
     check_output(out)
     folder = Path(out).expanduser()
-    say("1/3 Simulating a mouse that watches generated clips")
+    logger.info("1/3 Simulating a mouse that watches generated clips")
     _leave_template(simulate("mouse", seed=seed).dataset, folder / DATASET)
-    say("2/3 Training a small two-pathway network on other clips")
+    logger.info("2/3 Training a small two-pathway network on other clips")
     run = train(
         "cpc",
         "world",
@@ -49,7 +49,7 @@ def demo(
         device=device,
         memory=memory,
     )
-    say("3/3 Comparing it and three baselines with the simulated areas")
+    logger.info("3/3 Comparing it and three baselines with the simulated areas")
     model = load_model(run)
     models = [model, untrained_twin(model, seed), baselines.gabor(), baselines.pixels()]
     return compare(models, folder / DATASET, seed=seed, device=device, memory=memory, out=folder)

@@ -10,14 +10,14 @@ import pandas as pd
 from whatwhere._storage import output
 from whatwhere._storage.memory import format_size
 from whatwhere._utils.errors import InputError, first_line
-from whatwhere._utils.progress import say
-from whatwhere.results.findings import Findings
+from whatwhere._utils.progress import logger
 from whatwhere.results.page import write_page
 from whatwhere.results.record import base_record
 from whatwhere.results.result import Folder, check_output
 from whatwhere.studies import analyses, file
 from whatwhere.studies.cluster import on_cluster
 from whatwhere.studies.plan import Planner
+from whatwhere.studies.result import StudyResult
 from whatwhere.studies.steps import Step, perform
 
 
@@ -87,7 +87,9 @@ def study(
     )
     failures = []
     for count, (step, error) in enumerate(ended, 1):
-        say(f"Step {count} of {len(pending)} {'failed' if error else 'is done'}: {step.name}")
+        logger.info(
+            f"Step {count} of {len(pending)} {'failed' if error else 'is done'}: {step.name}"
+        )
         failures += [(step, error)] if error else []
     if failures:
         step, error = failures[0]
@@ -136,15 +138,14 @@ def _gather(read: file.Study, plan: Planner, folder: Path, quick: bool, seed: in
     ] * quick
     notes += [f"Left out, as it would need training: {title}." for title in plan.skipped]
     table = pd.DataFrame(
-        {"analysis": c.name, "finding": c.finding, "reported": c.reported} for c in chapters
+        {"analysis": c.name, "finding": c.result.finding, "reported": c.reported} for c in chapters
     )
-    simulated = any(chapter.findings.simulated for chapter in chapters)
-    findings = Findings(
-        "study",
+    simulated = any(chapter.result.simulated for chapter in chapters)
+    result = StudyResult(
         {"findings": table},
         base_record(seed, notes) | {"dataset": {"name": read.title, "simulated": simulated}},
     )
-    with output.replace_contents(folder, findings.stored_record()) as stage:
-        findings.write(stage)
-        write_page(findings, chapters, stage)
+    with output.replace_contents(folder, result.stored_record()) as stage:
+        result.write(stage)
+        write_page(result, chapters, stage)
     return table[["analysis", "finding"]] if len(table) else table

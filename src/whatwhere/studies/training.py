@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from whatwhere._storage.atomic import replace_file
-from whatwhere._utils.progress import say
+from whatwhere._utils.progress import logger
 from whatwhere.studies import file
 from whatwhere.training.run_folder import CONFIG, OtherRunError, read_config
 from whatwhere.training.start import OBJECTIVES
@@ -58,4 +58,6 @@ def _set_aside(folder: Path) -> None:
     # The settings go last, so that a move which is cut short is still seen as another run.
     for path in sorted(folder.glob("[!.]*"), key=lambda path: path.name == CONFIG):
         replace_file(path, target / path.name)
-    say(f"The settings or data of {folder.name} have changed. The earlier run is kept in {target}.")
+    logger.info(
+        f"The settings or data of {folder.name} have changed. The earlier run is kept in {target}."
+    )

@@ -16,7 +16,7 @@ from whatwhere._storage.memory import reusing_memory
 from whatwhere._utils.arrays import generator
 from whatwhere._utils.errors import InputError
 from whatwhere._utils.parallel import prefetch
-from whatwhere._utils.progress import Progress, say
+from whatwhere._utils.progress import logger, progress_bar
 from whatwhere.models.networks.processes import mean_over_processes, n_processes, process_index
 from whatwhere.training.gradients import differentiate, measure
 from whatwhere.training.launch import deferred_signals
@@ -51,7 +51,7 @@ class Loop:
         if self._leader:
             self._run.begin()
             if history.step:
-                say(
+                logger.info(
                     f"Resuming at step {history.step:,} of {steps:,}."
                     if history.step < steps
                     else f"All {steps:,} steps are done already."
@@ -60,7 +60,7 @@ class Loop:
             torch.random.fork_rng([self._device] if self._device.type == "cuda" else []),
             deferred_signals() as received,
             reusing_memory(),
-            Progress("Training", steps, done=history.step, show=self._leader) as progress,
+            progress_bar("Training", steps, done=history.step, show=self._leader) as progress,
         ):
             if not history.rows:
                 self._record(validate=True, save=True)
@@ -79,14 +79,15 @@ class Loop:
                     validate=validate,
                     save=validate or time.monotonic() - self._saved_at > CHECKPOINT_SECONDS,
                 )
-                progress.advance(remark=f"loss {measures['loss']:.3f}")
+                progress.set_postfix_str(f"loss {measures['loss']:.3f}", refresh=False)
+                progress.update()
                 if stop:
                     break
                 began = time.monotonic()
             self._save()
         if stop and history.step < steps:
             if self._leader:
-                say(
+                logger.info(
                     f"Stopped and saved at step {history.step:,}; the same command goes "
                     "on from there."
                 )

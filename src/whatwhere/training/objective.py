@@ -115,7 +115,7 @@ def frozen_copy(module: nn.Module) -> nn.Module:
 
 
 @torch.no_grad()
-def follow(follower: nn.Module, module: nn.Module, momentum: float) -> None:
+def update_moving_average(follower: nn.Module, module: nn.Module, momentum: float) -> None:
     """Move a frozen copy's weights a little toward the module's."""
     for own, new in zip(follower.parameters(), module.parameters(), strict=True):
         own.lerp_(new, 1 - momentum)

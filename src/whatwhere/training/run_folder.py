@@ -12,7 +12,7 @@ import torch
 
 from whatwhere._storage.atomic import PART, atomic_path
 from whatwhere._utils.errors import InputError, some
-from whatwhere._utils.progress import say
+from whatwhere._utils.progress import logger
 from whatwhere.models.sources import runs
 from whatwhere.training.objective import Objective, Settings
 
@@ -154,7 +154,7 @@ class RunFolder:
             if history.step == objective.settings.steps:
                 raise
             # A spreadsheet on Windows locks the file. The next save writes every row again.
-            say(f"{self.path / METRICS} is open in another program, and was not updated.")
+            logger.info(f"{self.path / METRICS} is open in another program, and was not updated.")
 
     def snapshot(self, objective: Objective, step: int) -> None:
         path = self.path / SNAPSHOTS / f"step-{step:06}.safetensors"

@@ -11,7 +11,7 @@ import filelock
 from whatwhere._storage.memory import Budget
 from whatwhere._utils.arrays import generator
 from whatwhere._utils.errors import InputError, require_known
-from whatwhere._utils.progress import say
+from whatwhere._utils.progress import logger
 from whatwhere.models.fingerprint import weights_digest
 from whatwhere.models.networks.processes import n_processes, process_index
 from whatwhere.models.seeding import seeded
@@ -96,7 +96,7 @@ def train(
     objective = make_objective(name, settings, data, seed)
     with joined(device) as chosen, contextlib.ExitStack() as held:
         if process_index() == 0 and objective.data.notes:
-            say("\n".join(objective.data.notes))
+            logger.info("\n".join(objective.data.notes))
         if out is None:
             return
         if settings.batch_size % n_processes():
@@ -112,7 +112,7 @@ def train(
         if start:
             taken = start.load_into(objective)
             if process_index() == 0 and not (out / CHECKPOINT).exists():
-                say(taken)
+                logger.info(taken)
         config |= {
             "data_digest": objective.data.digest,
             "classes": list(getattr(objective.data, "classes", ())),
@@ -132,4 +132,4 @@ def train(
         run.check()
         Loop(objective, run, chosen, seed).run()
         if process_index() == 0 and objective.data.notes:
-            say(objective.data.notes[-1])
+            logger.info(objective.data.notes[-1])

@@ -9,7 +9,7 @@ from torch.nn import functional
 import whatwhere as ww
 from tests.helpers import images, write_video
 from whatwhere.training import start
-from whatwhere.training.objectives.future_prediction import Foresight
+from whatwhere.training.objectives.future_prediction import FuturePrediction
 from whatwhere.world import render, sample_scenes
 
 
@@ -121,7 +121,7 @@ def test_a_run_from_before_the_default_recipe_changed_goes_on_as_it_began(tmp_pa
     old, whole = (
         start.reopen(tmp_path / name, tmp_path / name, "world")[1] for name in ("old", "whole")
     )
-    assert isinstance(old, Foresight)
+    assert isinstance(old, FuturePrediction)
     torch.testing.assert_close(old.state_dict(), whole.state_dict(), rtol=0, atol=0)
 
 

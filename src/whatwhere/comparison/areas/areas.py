@@ -8,11 +8,13 @@ import pandas as pd
 
 from whatwhere._storage.memory import Budget
 from whatwhere._utils.errors import require_known
-from whatwhere._utils.progress import Progress
-from whatwhere.comparison.rsa.brain_matrices import Brain, Site
+from whatwhere._utils.progress import progress_bar
+from whatwhere.comparison.areas.result import AreaComparison
+from whatwhere.comparison.record import dataset_record
+from whatwhere.comparison.rsa.brain_matrices import BrainMatrices, SubjectArea
 from whatwhere.datasets.dataset import Dataset
-from whatwhere.results.findings import Findings, table_of
-from whatwhere.results.record import base_record, dataset_record
+from whatwhere.results.record import base_record
+from whatwhere.results.tables import table_of
 from whatwhere.stats.ceiling import matrix_agreement, mean_of_known
 from whatwhere.stats.rank_correlation import METRICS
 
@@ -27,19 +29,19 @@ def compare_areas(
     dorsal: str | None,
     seed: int,
     budget: Budget,
-) -> Findings:
+) -> AreaComparison:
     require_known("metric", metric, METRICS)
-    brain = Brain(dataset, metric, seed, budget)
+    brain = BrainMatrices(dataset, metric, seed, budget)
     areas = list(dict.fromkeys(site.area for site in brain.sites))
     anchors = {
         s: _anchor(dataset, areas, s, given)
         for s, given in (("ventral", ventral), ("dorsal", dorsal))
     }
     pairs = {}
-    with Progress("Comparing areas", len(areas) * (len(areas) + 1) // 2) as progress:
+    with progress_bar("Comparing areas", len(areas) * (len(areas) + 1) // 2) as progress:
         for a, b in itertools.combinations_with_replacement(areas, 2):
             pairs[a, b] = pairs[b, a] = _pair(brain, a, b)
-            progress.advance()
+            progress.update()
     rows: list[dict[str, Any]] = []
     for area in areas:
         kind, values = brain.ceilings(area)
@@ -86,7 +88,7 @@ def compare_areas(
         "settings": {"metric": metric, **brain.dependence.settings(), **anchors},
         "dataset": dataset_record(dataset, responses_digest=brain.digest()),
     }
-    return Findings("areas", tables, record)
+    return AreaComparison(tables, record)
 
 
 def _anchor(dataset: Dataset, areas: list[str], stream: str, given: str | None) -> str:
@@ -99,8 +101,8 @@ def _anchor(dataset: Dataset, areas: list[str], stream: str, given: str | None) 
     )
 
 
-def _pair(brain: Brain, a: str, b: str) -> dict[str, Any]:
-    def agreement(left: Site, right: Site) -> float:
+def _pair(brain: BrainMatrices, a: str, b: str) -> dict[str, Any]:
+    def agreement(left: SubjectArea, right: SubjectArea) -> float:
         shared = sorted(left.parts.keys() & right.parts.keys())
         return mean_of_known(
             [

@@ -7,16 +7,16 @@ from matplotlib.figure import Figure
 
 from whatwhere._utils import references
 from whatwhere.results import style
-from whatwhere.results.findings import Findings
 from whatwhere.results.parts import Methods, Section, counted, in_words
+from whatwhere.results.result import Result
 
 
-def finding(findings: Findings) -> str:
-    summary, pairs = findings.tables["summary"], findings.tables["similarity"]
+def finding(result: Result) -> str:
+    summary, pairs = result.tables["summary"], result.tables["similarity"]
     pairs = pairs[pairs["area_a"] != pairs["area_b"]].dropna(subset="score")
     if pairs.empty:
         return "No two areas share enough stimuli to be compared."
-    top, settings = pairs.loc[pairs["score"].idxmax()], findings.record["settings"]
+    top, settings = pairs.loc[pairs["score"].idxmax()], result.record["settings"]
     sentence = (
         f"{top['area_a']} and {top['area_b']} are the most alike "
         f"({style.METRIC_LABELS[settings['metric']]} {top['score']:.2f})"
@@ -34,31 +34,31 @@ def finding(findings: Findings) -> str:
     return "; ".join([sentence, *leanings]) + "."
 
 
-def sections(findings: Findings) -> Iterator[Section]:
-    summary, pairs = findings.tables["summary"], findings.tables["similarity"]
+def sections(result: Result) -> Iterator[Section]:
+    summary, pairs = result.tables["summary"], result.tables["similarity"]
     yield Section(
         "Area against area",
         "The agreement between two areas' similarity matrices, with each area's ceiling on "
         "the diagonal.",
-        ("areas", _matrix(findings)),
+        ("areas", _matrix(result)),
     )
     yield Section(
         "Ventral and dorsal scores",
         "An area's likeness to the ventral anchor, as a share of its likeness to both anchors.",
-        ("streams", _streams(findings)) if summary["v_score"].notna().any() else None,
+        ("streams", _streams(result)) if summary["v_score"].notna().any() else None,
         summary,
     )
     if summary["hierarchy"].notna().any():
         yield Section(
             "Anatomical hierarchy",
             "As the data set states it; higher is later.",
-            ("hierarchy", _hierarchy(findings)),
+            ("hierarchy", _hierarchy(result)),
         )
     if pairs["across_subjects"].notna().any():
         yield Section(
             "Across subjects",
             "An area of one subject against an area of another.",
-            ("across-subjects", _matrix(findings, "across_subjects")),
+            ("across-subjects", _matrix(result, "across_subjects")),
         )
     order = {area: index for index, area in enumerate(summary["area"])}
     yield Section(
@@ -71,9 +71,9 @@ def sections(findings: Findings) -> Iterator[Section]:
     )
 
 
-def _matrix(findings: Findings, column: str = "score") -> Figure:
-    areas = findings.tables["summary"]["area"]
-    values = findings.tables["similarity"][column].to_numpy().reshape(len(areas), -1)
+def _matrix(result: Result, column: str = "score") -> Figure:
+    areas = result.tables["summary"]["area"]
+    values = result.tables["similarity"][column].to_numpy().reshape(len(areas), -1)
     side = min(style.PAGE_WIDTH, 2.4 + 0.3 * len(areas))
     figure = Figure((side, side * 0.82), layout="constrained")
     ax = figure.subplots()
@@ -87,14 +87,14 @@ def _matrix(findings: Findings, column: str = "score") -> Figure:
     ax.set_yticks(range(len(areas)), areas)
     ax.spines[:].set_visible(False)
     figure.colorbar(
-        image, shrink=0.8, label=style.METRIC_LABELS[findings.record["settings"]["metric"]]
+        image, shrink=0.8, label=style.METRIC_LABELS[result.record["settings"]["metric"]]
     )
     return figure
 
 
-def _streams(findings: Findings) -> Figure:
-    rows = findings.tables["summary"].dropna(subset="v_score").sort_values("v_score")
-    settings, colours = findings.record["settings"], style.colours(["dorsal", "ventral"])
+def _streams(result: Result) -> Figure:
+    rows = result.tables["summary"].dropna(subset="v_score").sort_values("v_score")
+    settings, colours = result.record["settings"], style.colours(["dorsal", "ventral"])
     figure = Figure((4.2, 0.9 + 0.24 * len(rows)), layout="constrained")
     ax, y = figure.subplots(), range(len(rows))
     v = ax.barh(y, rows["v_score"], color=colours["ventral"], tick_label=rows["area"])
@@ -107,8 +107,8 @@ def _streams(findings: Findings) -> Figure:
     return figure
 
 
-def _hierarchy(findings: Findings) -> Figure:
-    rows = findings.tables["summary"].dropna(subset="hierarchy").sort_values("hierarchy")
+def _hierarchy(result: Result) -> Figure:
+    rows = result.tables["summary"].dropna(subset="hierarchy").sort_values("hierarchy")
     figure = Figure((4.2, 0.7 + 0.24 * len(rows)), layout="constrained")
     ax = figure.subplots()
     ax.barh(range(len(rows)), rows["hierarchy"], color=style.GREY, tick_label=rows["area"])
@@ -116,8 +116,8 @@ def _hierarchy(findings: Findings) -> Figure:
     return figure
 
 
-def methods(findings: Findings) -> Methods:
-    record = findings.record
+def methods(result: Result) -> Methods:
+    record = result.record
     settings, dataset = record["settings"], record["dataset"]
     text = (
         f"We compared {'simulated ' * dataset['simulated']}areas "
@@ -132,7 +132,7 @@ def methods(findings: Findings) -> Methods:
         "within subjects where any had both areas, and otherwise between subjects."
     )
     cited = [references.KRIEGESKORTE, *dataset["citations"]]
-    if findings.tables["summary"]["v_score"].notna().any():
+    if result.tables["summary"]["v_score"].notna().any():
         text += (
             f" An area's V-score is its similarity to {settings['ventral']} over the sum of its "
             "similarities to "

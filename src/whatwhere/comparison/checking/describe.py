@@ -5,15 +5,15 @@ import pandas as pd
 
 from whatwhere._storage.memory import Budget
 from whatwhere._utils.errors import InputError
-from whatwhere._utils.progress import Progress
-from whatwhere.comparison.rsa.brain_matrices import Brain
+from whatwhere._utils.progress import progress_bar
+from whatwhere.comparison.rsa.brain_matrices import BrainMatrices
 from whatwhere.datasets.dataset import Dataset
 from whatwhere.datasets.stimuli.collect import Stimulus, describe_stimuli, read_frames
 
 
 def describe(dataset: Dataset, seed: int, budget: Budget) -> tuple[pd.DataFrame, list[str]]:
     """A row for each subject and area, and notes."""
-    brain = Brain(dataset, "tau-b", seed, budget)
+    brain = BrainMatrices(dataset, "tau-b", seed, budget)
     rows = []
     for site in brain.sites:
         row = {
@@ -51,11 +51,11 @@ def unreadable(dataset: Dataset) -> list[str]:
         s.source: s for s in sorted(dataset.stimuli, key=lambda s: s.stop or 0) if s.source
     }
     faults = []
-    with Progress("Reading stimuli", len(furthest)) as progress:
+    with progress_bar("Reading stimuli", len(furthest)) as progress:
         for stimulus in furthest.values():
             try:
                 list(read_frames([stimulus], 1, np.shape))
             except InputError as error:
                 faults.append(str(error))
-            progress.advance()
+            progress.update()
     return faults

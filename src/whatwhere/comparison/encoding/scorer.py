@@ -11,7 +11,7 @@ from whatwhere._storage.memory import Budget
 from whatwhere._utils.arrays import FloatArray, generator
 from whatwhere._utils.errors import InputError, some
 from whatwhere._utils.parallel import n_threads
-from whatwhere._utils.progress import Progress
+from whatwhere._utils.progress import progress_bar
 from whatwhere._utils.vocabulary import FROM_REPEATS
 from whatwhere.comparison.dependence import measure_dependence
 from whatwhere.comparison.encoding.targets import (
@@ -23,7 +23,7 @@ from whatwhere.comparison.encoding.targets import (
     split_stimuli,
 )
 from whatwhere.comparison.rsa.brain_matrices import stimulus_groups
-from whatwhere.comparison.scores import WHOLE, AreaFacts, Evidence
+from whatwhere.comparison.scores import WHOLE, AreaFacts, ModelScores
 from whatwhere.datasets.dataset import Dataset, Recording
 from whatwhere.datasets.stimuli.collect import fingerprint
 from whatwhere.features.source import FeatureSource
@@ -204,7 +204,7 @@ class Encoding:
             if value is not None
         }
 
-    def evidence(self, source: FeatureSource) -> Evidence:
+    def evidence(self, source: FeatureSource) -> ModelScores:
         fits = self._fits(source)
         dead = [
             layer for layer in source.layers if any("r2" not in fit for fit in fits[layer].values())
@@ -212,7 +212,7 @@ class Encoding:
         notes = [f"{some(dead)} left out, for being constant or not finite."] if dead else []
         if len(dead) == len(source.layers):
             raise InputError(f"No layer of {source.name} can be scored: {notes[0]}")
-        evidence = Evidence.start(
+        evidence = ModelScores.start(
             source, [layer for layer in source.layers if layer not in dead], notes
         )
         for subject in self._subjects:
@@ -261,7 +261,7 @@ class Encoding:
             layer: [s for s in self._subjects if s.name not in fits[layer]]
             for layer in source.layers
         }
-        with Progress(f"Fitting {source.name}", sum(map(len, missing.values()))) as progress:
+        with progress_bar(f"Fitting {source.name}", sum(map(len, missing.values()))) as progress:
             for layer, stored in source.stored(
                 self._stimuli, self.stimuli_digest, [n for n in missing if missing[n]]
             ):
@@ -276,7 +276,7 @@ class Encoding:
                     for subject in subjects:
                         fit = regression.fit(subject, self._draws[subject.name])
                         fits[layer][subject.name] = cache.store(key(layer, subject), fit)
-                        progress.advance(remark=layer)
+                        progress.update(remark=layer)
                     del regression
         return fits
 

@@ -10,7 +10,7 @@ from whatwhere._storage.hashing import digest
 from whatwhere._utils.arrays import BoolArray, FloatArray, IntArray, generator
 from whatwhere._utils.errors import InputError
 from whatwhere._utils.parallel import spans
-from whatwhere._utils.progress import Progress
+from whatwhere._utils.progress import progress_bar
 from whatwhere.comparison.dependence import Timeline
 from whatwhere.comparison.rsa.brain_matrices import stimulus_groups
 from whatwhere.datasets.dataset import Dataset, Recording, responses_digest
@@ -98,10 +98,10 @@ class Targets:
         self._n_unrecorded = len(train) + len(test) - len(self.train) - len(self.test)
 
     def _chunks(self, units: IntArray, label: str) -> Iterator[tuple[IntArray, FloatArray]]:
-        with Progress(f"{label} {self.name}", len(units)) as progress:
+        with progress_bar(f"{label} {self.name}", len(units)) as progress:
             for part in spans(len(units), TARGETS_AT_ONCE):
                 yield units[part], self.recording.responses[:, units[part]]
-                progress.advance(part.stop - part.start)
+                progress.update(part.stop - part.start)
 
     def _trials(self, stimuli: IntArray) -> IntArray:
         """Each trial's place among `stimuli`, or -1."""

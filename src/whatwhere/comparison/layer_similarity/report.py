@@ -7,12 +7,12 @@ from matplotlib.figure import Figure
 
 from whatwhere._utils import references
 from whatwhere.results import style
-from whatwhere.results.findings import Findings
 from whatwhere.results.parts import Methods, Section, in_words
+from whatwhere.results.result import Result
 
 
-def finding(findings: Findings) -> str:
-    summary, clauses = findings.tables["summary"], []
+def finding(result: Result) -> str:
+    summary, clauses = result.tables["summary"], []
     for model, own in summary[summary["model_a"] == summary["model_b"]].groupby(
         "model_a", sort=False
     ):
@@ -26,18 +26,18 @@ def finding(findings: Findings) -> str:
     return f"Layers agree at a {style.METRIC_LABELS['tau-b']} of {'; '.join(clauses) or overall}."
 
 
-def sections(findings: Findings) -> Iterator[Section]:
+def sections(result: Result) -> Iterator[Section]:
     yield Section(
         "Layer against layer",
         "Each block runs from a pathway's first layer to its last. The table has the mean over "
         "pairs of different layers.",
-        ("layers", _matrix(findings)),
-        findings.tables["summary"],
+        ("layers", _matrix(result)),
+        result.tables["summary"],
     )
 
 
-def _matrix(findings: Findings) -> Figure:
-    table = findings.tables["layers"]
+def _matrix(result: Result) -> Figure:
+    table = result.tables["layers"]
     n = round(len(table) ** 0.5)
     names = (table["model_b"] + " " + table["pathway_b"]).to_numpy()[:n]
     groups = {name: np.flatnonzero(names == name) for name in dict.fromkeys(names)}
@@ -64,8 +64,8 @@ def _matrix(findings: Findings) -> Figure:
     return figure
 
 
-def methods(findings: Findings) -> Methods:
-    record = findings.record
+def methods(result: Result) -> Methods:
+    record = result.record
     return Methods(
         f"Using whatwhere {record['versions']['whatwhere']}, we made a similarity matrix "
         "(Kriegeskorte et al., 2008) for each layer of "

@@ -7,18 +7,22 @@ import numpy as np
 from whatwhere._utils.arrays import generator
 from whatwhere._utils.errors import InputError
 from whatwhere._utils.vocabulary import SHARED
+from whatwhere.comparison.layer_similarity.result import LayerSimilarity
+from whatwhere.comparison.record import dataset_record
 from whatwhere.comparison.rsa.brain_matrices import MAX_STIMULI
 from whatwhere.datasets.dataset import Dataset
 from whatwhere.datasets.stimuli.collect import fingerprint
 from whatwhere.features.source import FeatureSource
-from whatwhere.results.findings import Findings, table_of
-from whatwhere.results.record import base_record, dataset_record
+from whatwhere.results.record import base_record
+from whatwhere.results.tables import table_of
 from whatwhere.stats.design import MIN_FOR_SCORE
 from whatwhere.stats.rank_correlation import kendall_tau
 from whatwhere.stats.similarity import Gram, above_diagonal
 
 
-def layer_similarity(sources: Sequence[FeatureSource], dataset: Dataset, seed: int) -> Findings:
+def layer_similarity(
+    sources: Sequence[FeatureSource], dataset: Dataset, seed: int
+) -> LayerSimilarity:
     if len(dataset.stimuli) < MIN_FOR_SCORE:
         raise InputError(f"Comparing layers needs {MIN_FOR_SCORE} stimuli.")
     chosen = np.sort(generator(seed, "layers").permutation(len(dataset.stimuli))[:MAX_STIMULI])
@@ -56,4 +60,4 @@ def layer_similarity(sources: Sequence[FeatureSource], dataset: Dataset, seed: i
         "dataset": dataset_record(dataset, stimuli_digest=known),
         "models": {source.name: source.record() for source in sources},
     }
-    return Findings("layers", {"summary": summary, "layers": table}, record)
+    return LayerSimilarity({"summary": summary, "layers": table}, record)

@@ -24,7 +24,7 @@ SUBSET_STIMULI = 250
 
 
 @dataclass(frozen=True)
-class Part:
+class SubsetMatrix:
     """An area's matrix within one subset of the stimuli."""
 
     present: BoolArray
@@ -40,12 +40,12 @@ class Part:
 
 
 @dataclass(frozen=True)
-class Site:
+class SubjectArea:
     """One area of one subject."""
 
     subject: str
     area: str
-    parts: dict[int, Part]
+    parts: dict[int, SubsetMatrix]
     """By subset."""
     units: IntArray | None
     """Those in use; None for a ready matrix."""
@@ -66,7 +66,7 @@ def stimulus_groups(dataset: Dataset) -> IntArray:
     return design.strata(presence[:, :-1])
 
 
-class Brain:
+class BrainMatrices:
     def __init__(
         self,
         dataset: Dataset,
@@ -116,7 +116,7 @@ class Brain:
         )
         return subsets
 
-    def _sites(self) -> Iterator[Site]:
+    def _sites(self) -> Iterator[SubjectArea]:
         for area in self.dataset.areas:
             for name, subject in self.dataset.subjects.items():
                 if area not in subject.areas:
@@ -132,7 +132,7 @@ class Brain:
                 else:
                     units, matrices = None, self._ready_matrices(subject.areas[area])
                 if parts := self._parts(f"{name} {area}", matrices):
-                    yield Site(name, area, parts, units)
+                    yield SubjectArea(name, area, parts, units)
 
     def _usable_units(self, name: str, area: str, recording: Recording) -> IntArray:
         units = recording.areas[area]
@@ -173,7 +173,7 @@ class Brain:
 
     def _parts(
         self, label: str, matrices: Iterator[tuple[int, IntArray, FloatArray]]
-    ) -> dict[int, Part]:
+    ) -> dict[int, SubsetMatrix]:
         parts = {}
         n_stimuli_lost = 0
         n_pairs_lost = 0
@@ -186,7 +186,7 @@ class Brain:
             n_pairs_lost += len(pairs) - len(known)
             if len(similarity) >= design.MIN_FOR_SCORE and np.ptp(known) > 0:
                 present = np.isin(np.arange(len(self.subsets[number])), seen[kept])
-                parts[number] = Part(present, similarity)
+                parts[number] = SubsetMatrix(present, similarity)
         if not parts:
             self.notes.append(
                 f"{label} is left out: RSA needs {design.MIN_FOR_SCORE} stimuli whose "
@@ -201,11 +201,11 @@ class Brain:
             self.notes.append(f"{label}: {n_pairs_lost:,} pairs with no similarity are left out.")
         return parts
 
-    def recording(self, site: Site) -> Recording | None:
+    def recording(self, site: SubjectArea) -> Recording | None:
         subject = self.dataset.subjects[site.subject]
         return subject if isinstance(subject, Recording) else None
 
-    def mean_responses(self, site: Site, number: int) -> FloatArray:
+    def mean_responses(self, site: SubjectArea, number: int) -> FloatArray:
         """(n_present, n_units) in one subset, for a site that is not a ready matrix."""
         recording = self.recording(site)
         assert recording is not None
@@ -215,7 +215,7 @@ class Brain:
         )
         return means[self.subsets[number][site.parts[number].present]]
 
-    def across_repeats(self, a: Site, b: Site) -> float:
+    def across_repeats(self, a: SubjectArea, b: SubjectArea) -> float:
         """One half of the repeats of `a` against the other half of `b`, in the same subject."""
         recording = self.recording(a)
         if recording is None or a.units is None or b.units is None:
@@ -276,7 +276,7 @@ class Brain:
         values = {subject: value for subject, value in values.items() if not np.isnan(value)}
         return kind if values else "", values
 
-    def _between_subjects(self, sites: list[Site]) -> dict[str, float]:
+    def _between_subjects(self, sites: list[SubjectArea]) -> dict[str, float]:
         scores: dict[str, list[float]] = {site.subject: [] for site in sites}
         for number in range(len(self.subsets)):
             if len(sharing := [site for site in sites if number in site.parts]) > 1:

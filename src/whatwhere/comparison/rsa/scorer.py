@@ -12,9 +12,9 @@ from whatwhere._storage.memory import Budget
 from whatwhere._utils.arrays import BoolArray, FloatArray, IntArray, generator
 from whatwhere._utils.errors import InputError, require_known, some
 from whatwhere._utils.parallel import blas_map
-from whatwhere._utils.progress import Progress
-from whatwhere.comparison.rsa.brain_matrices import Brain, Site
-from whatwhere.comparison.scores import AreaFacts, Evidence
+from whatwhere._utils.progress import progress_bar
+from whatwhere.comparison.rsa.brain_matrices import BrainMatrices, SubjectArea
+from whatwhere.comparison.scores import AreaFacts, ModelScores
 from whatwhere.datasets.dataset import Dataset
 from whatwhere.datasets.stimuli.collect import fingerprint
 from whatwhere.features.source import FeatureSource
@@ -50,7 +50,7 @@ class RSA:
         self.stimuli_digest = fingerprint(dataset.stimuli)
 
     def prepare(self, sources: Sequence[FeatureSource]) -> None:
-        brain = Brain(self._dataset, self.metric, self._seed, self._budget, sources)
+        brain = BrainMatrices(self._dataset, self.metric, self._seed, self._budget, sources)
         self._brain = brain
         self.dependence = brain.dependence
         self.notes = brain.notes
@@ -85,11 +85,11 @@ class RSA:
             design.N_PERMUTATIONS,
         )
 
-    def _plan(self, site: Site, number: int) -> design.Plan:
+    def _plan(self, site: SubjectArea, number: int) -> design.Plan:
         plan = self._designs[number].plan(site.parts[number].present)
         return plan if self.dependence.testable else plan.without_draws()
 
-    def _independent_stretches(self, site: Site) -> int:
+    def _independent_stretches(self, site: SubjectArea) -> int:
         assert self.dependence.timeline is not None
         total = 0
         for number, part in site.parts.items():
@@ -118,7 +118,7 @@ class RSA:
             sampling = Sampling(min(site.n_stimuli for site in sites), pairs=True)
         return AreaFacts([site.subject for site in sites], sampling, *self._brain.ceilings(area))
 
-    def _note_limits(self, site: Site) -> None:
+    def _note_limits(self, site: SubjectArea) -> None:
         plans = [self._plan(site, number) for number in site.parts]
         n = site.n_stimuli
         count = f"{site.subject} has {n} {'blocks' if self._brain.movie else 'stimuli'}"
@@ -168,7 +168,7 @@ class RSA:
             arrays[f"matrix/brain/{area}"] = mean.astype(np.float32)
         return arrays
 
-    def evidence(self, source: FeatureSource) -> Evidence:
+    def evidence(self, source: FeatureSource) -> ModelScores:
         layers = [[source.key(n, self.stimuli_digest), source.pathway(n)] for n in source.layers]
         by_units = self._brain.sites if self._resample == "units" else []
         units = [
@@ -188,7 +188,7 @@ class RSA:
             self._seed,
             self.settings,
         )
-        return Evidence.from_arrays(Cache().arrays(key, lambda: self._score(source).to_arrays()))
+        return ModelScores.from_arrays(Cache().arrays(key, lambda: self._score(source).to_arrays()))
 
     def _grams(self, source: FeatureSource) -> tuple[dict[str, list[Gram]], list[str]]:
         """Of each layer that can be scored, in each subset; and notes on the others."""
@@ -216,15 +216,15 @@ class RSA:
             raise InputError(f"No layer of {source.name} can be scored: {' '.join(notes)}")
         return {name: grams[name] for name in source.layers if name in grams}, notes
 
-    def _score(self, source: FeatureSource) -> Evidence:
+    def _score(self, source: FeatureSource) -> ModelScores:
         grams, notes = self._grams(source)
-        evidence = Evidence.start(source, list(grams), notes)
+        evidence = ModelScores.start(source, list(grams), notes)
         # Sites with the same stimuli share the ranks of the model's matrices.
         alike = defaultdict(list)
         for site in self._brain.sites:
             alike[tuple((n, part.present.tobytes()) for n, part in site.parts.items())].append(site)
         n_parts = sum(len(site.parts) for site in self._brain.sites)
-        with Progress(f"Scoring {source.name}", n_parts) as progress:
+        with progress_bar(f"Scoring {source.name}", n_parts) as progress:
             for sites in alike.values():
                 scores: list[list[LayerScores]] = [[] for _ in sites]
                 last = max(sites[0].parts)
@@ -236,7 +236,7 @@ class RSA:
                     ranks = rank(np.nan_to_num(np.stack(pairs), copy=False))
                     for site, parts in zip(sites, scores, strict=True):
                         parts.append(self._score_part(ranks, site, number))
-                        progress.advance()
+                        progress.update()
                         if number == last:
                             weights = [len(p.similarity) for p in site.parts.values()]
                             evidence.add(
@@ -251,7 +251,7 @@ class RSA:
         evidence.arrays[f"matrix/{best}"] = matrix.astype(np.float32)
         return evidence
 
-    def _score_part(self, ranks: Ranks, site: Site, number: int) -> LayerScores:
+    def _score_part(self, ranks: Ranks, site: SubjectArea, number: int) -> LayerScores:
         part = site.parts[number]
         plan = self._plan(site, number)
         if self._resample == "stimuli" or not self.dependence.testable:

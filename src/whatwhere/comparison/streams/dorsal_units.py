@@ -7,11 +7,13 @@ import numpy as np
 from whatwhere._utils.arrays import FloatArray, generator
 from whatwhere._utils.errors import InputError, require_known
 from whatwhere._utils.vocabulary import SHARED
+from whatwhere.comparison.record import dataset_record
+from whatwhere.comparison.streams.result import DorsalUnits
 from whatwhere.datasets.dataset import Dataset, Recording
 from whatwhere.datasets.stimuli.collect import fingerprint
 from whatwhere.features.source import FeatureSource
-from whatwhere.results.findings import Findings, table_of
-from whatwhere.results.record import base_record, dataset_record
+from whatwhere.results.record import base_record
+from whatwhere.results.tables import table_of
 from whatwhere.stats.repeats import mean_by_stimulus, varying_units
 from whatwhere.stats.ridge import contiguous_folds
 
@@ -32,7 +34,7 @@ def held_out_predictor(neurons: FloatArray) -> FloatArray:
 
 def dorsal_units(
     sources: Sequence[FeatureSource], dataset: Dataset, ventral: str, dorsal: str, seed: int
-) -> Findings:
+) -> DorsalUnits:
     """For a data set of one subject. Both areas lend as many neurons, or the larger would win."""
     (recording,) = dataset.subjects.values()
     assert isinstance(recording, Recording)
@@ -89,8 +91,7 @@ def dorsal_units(
         "dataset": dataset_record(dataset, stimuli_digest=known),
         "models": {source.name: source.record() for source in sources},
     }
-    return Findings(
-        "units",
+    return DorsalUnits(
         {
             name: t.assign(share=t["dorsal_like"] / t["units"])
             .astype({"units": int})

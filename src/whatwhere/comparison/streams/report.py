@@ -7,8 +7,8 @@ from matplotlib.figure import Figure
 
 from whatwhere._utils import references
 from whatwhere.results import style
-from whatwhere.results.findings import Findings
 from whatwhere.results.parts import Methods, Section, in_words
+from whatwhere.results.result import Result
 
 _METHODS = {
     "units": "Each unit of a model was predicted from {n_neurons} neurons of {ventral}, and from as many "
@@ -24,9 +24,9 @@ _METHODS = {
 }
 
 
-def finding(findings: Findings) -> str:
-    summary, settings = findings.tables["summary"], findings.record["settings"]
-    if findings.kind == "units":
+def finding(result: Result) -> str:
+    summary, settings = result.tables["summary"], result.record["settings"]
+    if result.kind == "units":
         shares = in_words(
             f"{row.share:.0%} in {row.model} {row.pathway}" for row in summary.itertuples()
         )
@@ -34,7 +34,7 @@ def finding(findings: Findings) -> str:
             f"The share of units that {settings['dorsal']} predicts better than "
             f"{settings['ventral']} is {shares}."
         )
-    if findings.kind == "seeds":
+    if result.kind == "seeds":
         counts = summary["outcome"].value_counts()
         return (
             f"Of {len(summary)} seeds, {counts.get('split', 0)} split, {counts.get('dorsal', 0)} "
@@ -53,17 +53,17 @@ def finding(findings: Findings) -> str:
     )
 
 
-def sections(findings: Findings) -> Iterator[Section]:
+def sections(result: Result) -> Iterator[Section]:
     title = {"units": "Dorsal-like units", "seeds": "Seeds", "training": "Scores over training"}[
-        findings.kind
+        result.kind
     ]
-    figure = ("training", _over_training(findings)) if findings.kind == "training" else None
-    yield Section(title, methods(findings).text, figure, findings.tables["summary"])
+    figure = ("training", _over_training(result)) if result.kind == "training" else None
+    yield Section(title, methods(result).text, figure, result.tables["summary"])
 
 
-def _over_training(findings: Findings) -> Figure:
+def _over_training(result: Result) -> Figure:
     runs, colours = (
-        findings.tables["curves"].groupby("run", sort=False),
+        result.tables["curves"].groupby("run", sort=False),
         style.colours(["dorsal", "ventral"]),
     )
     figure, axes = style.panels(len(runs), sharey=True)
@@ -71,7 +71,7 @@ def _over_training(findings: Findings) -> Figure:
     for ax, (run, own) in zip(axes, runs, strict=True):
         for stream, colour in colours.items():
             scaled = (own[stream] - own[stream].min()) / (own[stream].max() - own[stream].min())
-            (entries[findings.record["settings"][stream]],) = ax.plot(
+            (entries[result.record["settings"][stream]],) = ax.plot(
                 own["step"], scaled, color=colour, marker="o"
             )
         ax.set(title=str(run), xlabel="Step")
@@ -80,7 +80,7 @@ def _over_training(findings: Findings) -> Figure:
     return figure
 
 
-def methods(findings: Findings) -> Methods:
+def methods(result: Result) -> Methods:
     return Methods(
-        _METHODS[findings.kind].format(**findings.record["settings"]), [references.BAKHTIARI]
+        _METHODS[result.kind].format(**result.record["settings"]), [references.BAKHTIARI]
     )

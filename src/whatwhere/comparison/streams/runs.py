@@ -6,12 +6,14 @@ import numpy as np
 import pandas as pd
 
 from whatwhere._utils.errors import require_known
-from whatwhere.results.findings import Findings, table_of
+from whatwhere.comparison.streams.result import ScoresOverTraining, SeedSplits
+from whatwhere.results.result import Result
+from whatwhere.results.tables import table_of
 
 
 def seeds_that_split(
-    compared: Findings, ventral: str, dorsal: str, top3: Mapping[str, float]
-) -> Findings:
+    compared: Result, ventral: str, dorsal: str, top3: Mapping[str, float]
+) -> Result:
     """A model splits if its best pathway for the ventral area is not its best for the dorsal one."""
     scores, rows = compared.tables["pathways"], []
     for area in (ventral, dorsal):
@@ -40,7 +42,7 @@ def seeds_that_split(
         )
     return _derived(
         compared,
-        "seeds",
+        SeedSplits,
         ventral,
         dorsal,
         summary=table_of(
@@ -50,8 +52,8 @@ def seeds_that_split(
 
 
 def over_training(
-    compared: Findings, ventral: str, dorsal: str, snapshots: Mapping[str, tuple[str, int]]
-) -> Findings:
+    compared: Result, ventral: str, dorsal: str, snapshots: Mapping[str, tuple[str, int]]
+) -> Result:
     """`snapshots` gives each compared model's run and step."""
     for area in (ventral, dorsal):
         require_known("area", area, compared.tables["summary"]["area"].unique())
@@ -77,7 +79,7 @@ def over_training(
         )
     return _derived(
         compared,
-        "training",
+        ScoresOverTraining,
         ventral,
         dorsal,
         summary=table_of(summary, "run", "snapshots correlation").astype({"snapshots": int}),
@@ -86,7 +88,7 @@ def over_training(
 
 
 def _derived(
-    compared: Findings, kind: str, ventral: str, dorsal: str, **tables: pd.DataFrame
-) -> Findings:
+    compared: Result, kind: type[Result], ventral: str, dorsal: str, **tables: pd.DataFrame
+) -> Result:
     settings = compared.record["settings"] | {"ventral": ventral, "dorsal": dorsal}
-    return Findings(kind, tables, {**compared.record, "settings": settings})
+    return kind(tables, {**compared.record, "settings": settings})

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from whatwhere._kernels import stem_pool as turned_pool
+from whatwhere._kernels import stem_pool as stem_pool
 from whatwhere.models.networks.norm import BatchNorm, is_watched
 
 _POOL = ([3, 3], [2, 2], [1, 1])
@@ -49,7 +49,7 @@ class Stem(nn.Module):
 
     def forward(self, clips: Tensor) -> Tensor:
         watched = is_watched(self.conv, self.norm)
-        if not watched and turned_pool.suits(clips, self.conv.weight):
+        if not watched and stem_pool.suits(clips, self.conv.weight):
             return functional.leaky_relu_(self._pooled_then_normed(clips), _LEAK)
         if watched:
             frames = self.norm(self.conv(clips)).transpose(1, 2).flatten(0, 1)
@@ -60,7 +60,7 @@ class Stem(nn.Module):
 
     def _pooled_then_normed(self, clips: Tensor) -> Tensor:
         signs = torch.where(self.norm.weight < 0, -1, 1).float()
-        highest, mean, variance = turned_pool.pool_and_moments(
+        highest, mean, variance = stem_pool.pool_and_moments(
             clips, self.conv.weight, signs, moments=self.norm.training
         )
         count = len(clips) * clips.shape[2] * math.prod((side + 1) // 2 for side in clips.shape[3:])

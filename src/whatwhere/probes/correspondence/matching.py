@@ -13,15 +13,16 @@ from whatwhere._utils import references
 from whatwhere._utils.arrays import FloatArray, generator
 from whatwhere._utils.devices import choose_device
 from whatwhere._utils.errors import InputError
-from whatwhere._utils.progress import Progress
+from whatwhere._utils.progress import progress_bar
 from whatwhere._utils.vocabulary import NO_PATHWAYS, WORLD
 from whatwhere.geometry import cameras, grids
 from whatwhere.models.evaluation import evaluating
 from whatwhere.models.fingerprint import weights_digest
 from whatwhere.models.model import Model
 from whatwhere.models.networks.grnn import GRNN
-from whatwhere.results.findings import Findings, table_of
+from whatwhere.probes.correspondence.result import Correspondence
 from whatwhere.results.record import probe_record
+from whatwhere.results.tables import table_of
 from whatwhere.stats.classification import clustered_accuracy
 from whatwhere.training.data.views import open_views
 from whatwhere.training.objectives import view_matching as matching
@@ -40,7 +41,7 @@ def correspondence(
     device: str | None,
     *,
     shuffle: bool,
-) -> Findings:
+) -> Correspondence:
     network = models[0].module
     if not isinstance(network, GRNN):
         raise InputError(
@@ -55,7 +56,7 @@ def correspondence(
     with (
         evaluating(models[0], chosen),
         evaluating(models[1], chosen),
-        Progress("Matching views", n_samples) as progress,
+        progress_bar("Matching views", n_samples) as progress,
     ):
         for number in range(n_samples):
             rng = generator(seed, "correspondence", number)
@@ -81,7 +82,7 @@ def correspondence(
                 )
             if number == 0:
                 example = _example(network, batch)
-            progress.advance()
+            progress.update()
     rows = [
         {
             "model": name,
@@ -121,7 +122,7 @@ def correspondence(
     }
     digests = {model.name: {"weights_digest": weights_digest(model.module)} for model in models}
     record = probe_record(seed, settings, about, digests, source.notes)
-    return Findings(CORRESPONDENCE, tables, record, example)
+    return Correspondence(tables, record, example)
 
 
 def _features(

@@ -7,26 +7,26 @@ from matplotlib.figure import Figure
 
 from whatwhere.probes.linear import report as probe
 from whatwhere.results import style
-from whatwhere.results.findings import Findings
 from whatwhere.results.parts import Methods, Section
+from whatwhere.results.result import Result
 
 
-def finding(findings: Findings) -> str:
-    model, untrained, colour, _ = findings.tables["probe"].itertuples()
+def finding(result: Result) -> str:
+    model, untrained, colour, _ = result.tables["probe"].itertuples()
     return (
-        f"In held-out views of {findings.record['dataset']['name']}, {model.model} finds the "
+        f"In held-out views of {result.record['dataset']['name']}, {model.model} finds the "
         f"same point {model.accuracy:.0%} of the time, "
         f"against {untrained.accuracy:.0%} for the untrained network, {colour.accuracy:.0%} for "
         f"colour and {model.chance:.0%} by chance."
     )
 
 
-def sections(findings: Findings) -> Iterator[Section]:
+def sections(result: Result) -> Iterator[Section]:
     yield Section(
         "Two views",
         "For points that both views see. Matching by place in the grid is listed to show that "
         "it cannot answer.",
-        table=findings.tables["probe"].drop(columns=["pathway", "task", "layer"]),
+        table=result.tables["probe"].drop(columns=["pathway", "task", "layer"]),
     )
     yield Section(
         "One example",
@@ -36,21 +36,21 @@ def sections(findings: Findings) -> Iterator[Section]:
         "is shown from "
         "above, in the level with the most surface; the camera looks up the page, and grey "
         "was never seen.",
-        ("example", _example(findings)),
+        ("example", _example(result)),
     )
     yield Section(
         "Memory",
         "For all of a view's points in the grid, whether or not the remembered views see them.",
-        ("memory", probe.curves_figure(findings)),
-        findings.tables["curves"]
+        ("memory", probe.curves_figure(result)),
+        result.tables["curves"]
         .drop(columns=["pathway", "task", "layer", "curve"])
         .rename(columns={"x": "views"}),
     )
 
 
-def _example(findings: Findings) -> Figure:
+def _example(result: Result) -> Figure:
     colour, features, predicted, observed = (
-        findings.arrays[name].astype(float)
+        result.arrays[name].astype(float)
         for name in ("colour", "features", "predicted", "observed")
     )
     known = features[np.isfinite(features).all(axis=-1)]
@@ -59,7 +59,7 @@ def _example(findings: Findings) -> Figure:
     painted = np.nan_to_num(
         (features @ leading.T - low) / np.maximum(high - low, 1e-9), nan=1
     ).clip(0, 1)
-    level = int(findings.arrays["level"])
+    level = int(result.arrays["level"])
     images = {
         "First view": colour[0].clip(0, 1),
         "Its features": painted[0],
@@ -76,8 +76,8 @@ def _example(findings: Findings) -> Figure:
     return figure
 
 
-def methods(findings: Findings) -> Methods:
-    record, settings = findings.record, findings.record["settings"]
+def methods(result: Result) -> Methods:
+    record, settings = result.record, result.record["settings"]
     text = (
         f"Using whatwhere {record['versions']['whatwhere']} with seed {record['seed']}, we drew "
         f"{settings['n_samples']} sets of overlapping "

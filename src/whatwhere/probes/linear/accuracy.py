@@ -12,9 +12,10 @@ from whatwhere._utils.parallel import thread_map
 from whatwhere._utils.vocabulary import SHARED
 from whatwhere.datasets.stimuli.collect import Stimulus, fingerprint
 from whatwhere.features.extractor import Extractor
+from whatwhere.probes.linear.result import LinearProbe
 from whatwhere.probes.linear.tasks import Task, Trials
-from whatwhere.results.findings import Findings, table_of
 from whatwhere.results.record import probe_record
+from whatwhere.results.tables import table_of
 from whatwhere.stats.classification import linear_accuracy
 
 MIN_TRIALS = 10
@@ -23,7 +24,7 @@ _NUMBERS = "accuracy low high chance"
 
 def probe(
     extractors: Sequence[Extractor], kind: str, task: Task, *, shuffle: bool, seed: int
-) -> Findings:
+) -> LinearProbe:
     for trials in task.trials:
         n_test = len(trials.labels) - trials.n_train
         if (
@@ -56,7 +57,7 @@ def probe(
     }
     data = {"name": task.name, "citations": list(task.citations), "stimuli_digest": digests}
     models = {extractor.name: extractor.record() for extractor in extractors}
-    return Findings("probe", tables, probe_record(seed, settings, data, models))
+    return LinearProbe(tables, probe_record(seed, settings, data, models))
 
 
 def pooled_features(

@@ -7,8 +7,8 @@ from matplotlib.figure import Figure
 
 from whatwhere._utils.vocabulary import NO_PATHWAYS, UNTRAINED
 from whatwhere.results import style
-from whatwhere.results.findings import Findings
 from whatwhere.results.parts import Methods, Section, in_words
+from whatwhere.results.result import Result
 
 _AXES = {
     "coherence": "Coherence (%)",
@@ -18,8 +18,8 @@ _AXES = {
 }
 
 
-def finding(findings: Findings) -> str:
-    table = findings.tables["probe"]
+def finding(result: Result) -> str:
+    table = result.tables["probe"]
 
     def scores(model: str) -> str:
         rows = table[table["model"] == model].itertuples()
@@ -29,34 +29,34 @@ def finding(findings: Findings) -> str:
         )
 
     model, control = table["model"].unique()
-    shuffled = " with shuffled labels" * findings.record["settings"]["shuffle"]
+    shuffled = " with shuffled labels" * result.record["settings"]["shuffle"]
     return (
-        f"On {findings.record['dataset']['name']}{shuffled}, a linear probe of {model} reaches "
+        f"On {result.record['dataset']['name']}{shuffled}, a linear probe of {model} reaches "
         f"{scores(model)}, "
         f"against {scores(control)} for the untrained network and "
         f"{table['chance'].iloc[0]:.0%} by chance."
     )
 
 
-def sections(findings: Findings) -> Iterator[Section]:
+def sections(result: Result) -> Iterator[Section]:
     yield Section(
         "Accuracy",
         "On held-out stimuli, with 95% intervals. An untrained network can do well at a "
         "probe; what "
         "training added is the distance between the two. The table is for each "
         "pathway's last layer.",
-        ("probe", curves_figure(findings)),
-        findings.tables["probe"],
+        ("probe", curves_figure(result)),
+        result.tables["probe"],
     )
     yield Section(
         "Every point",
         "The values in the figure.",
-        table=findings.tables["curves"].drop(columns="task"),
+        table=result.tables["curves"].drop(columns="task"),
     )
 
 
-def curves_figure(findings: Findings) -> Figure:
-    table = findings.tables["curves"]
+def curves_figure(result: Result) -> Figure:
+    table = result.tables["curves"]
     curves = [curve for curve in _AXES if curve in set(table["curve"])]
     colours = style.colours(list(table["pathway"].unique()))
     figure, axes = style.panels(len(curves), height=2.1, sharey=True)
@@ -90,8 +90,8 @@ def curves_figure(findings: Findings) -> Figure:
     return figure
 
 
-def methods(findings: Findings) -> Methods:
-    record, settings = findings.record, findings.record["settings"]
+def methods(result: Result) -> Methods:
+    record, settings = result.record, result.record["settings"]
     text = (
         f"Using whatwhere {record['versions']['whatwhere']} with seed {record['seed']}, we "
         "trained a classifier "

@@ -7,8 +7,9 @@ import numpy as np
 
 from whatwhere._utils.arrays import FloatArray, IntArray
 from whatwhere._utils.vocabulary import NO_PATHWAYS
-from whatwhere.results.findings import Findings, table_of
+from whatwhere.probes.prediction.result import Prediction
 from whatwhere.results.record import probe_record
+from whatwhere.results.tables import table_of
 from whatwhere.stats.classification import clustered_accuracy
 
 PREDICTION = "prediction"
@@ -21,7 +22,7 @@ def prediction(
     data_name: str,
     models: dict[str, Any],
     seed: int,
-) -> Findings:
+) -> Prediction:
     """`accuracies` has each clip's, for the model and then for each control."""
     _, source, counts = np.unique(sources, return_inverse=True, return_counts=True)
     rows = [
@@ -31,6 +32,4 @@ def prediction(
     ]
     table = table_of(rows, "model pathway task", "accuracy low high chance")
     settings = {"task": PREDICTION, "n_samples": len(sources), "n_sources": len(counts)}
-    return Findings(
-        PREDICTION, {"probe": table}, probe_record(seed, settings, {"name": data_name}, models)
-    )
+    return Prediction({"probe": table}, probe_record(seed, settings, {"name": data_name}, models))

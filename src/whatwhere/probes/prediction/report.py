@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from whatwhere._utils import references
 from whatwhere.results import style
-from whatwhere.results.findings import Findings
 from whatwhere.results.parts import Methods, Section, counted
+from whatwhere.results.result import Result
 
 METHOD = (
     "From the start of a clip, a model predicted its next three blocks of five frames. "
@@ -14,18 +14,18 @@ METHOD = (
 )
 
 
-def finding(findings: Findings) -> str:
-    model, untrained, *_ = findings.tables["probe"].itertuples()
+def finding(result: Result) -> str:
+    model, untrained, *_ = result.tables["probe"].itertuples()
     interval = f" ({model.low:.0%} to {model.high:.0%})" if model.low <= model.high else ""
     return (
-        f"In held-out clips of {findings.record['dataset']['name']}, {model.model} picks the right "
+        f"In held-out clips of {result.record['dataset']['name']}, {model.model} picks the right "
         f"future step {model.accuracy:.0%} of the time{interval}, against {untrained.accuracy:.0%} "
         f"for the untrained network and {model.chance:.0%} by chance."
     )
 
 
-def sections(findings: Findings) -> Iterator[Section]:
-    table = findings.tables["probe"]
+def sections(result: Result) -> Iterator[Section]:
+    table = result.tables["probe"]
     figure, (ax,) = style.panels(1, height=1.3, extra=0.2)
     ax.hlines(table["model"], 100 * table["low"], 100 * table["high"], color="black")
     ax.plot(100 * table["accuracy"], table["model"], "o", color="black")
@@ -40,8 +40,8 @@ def sections(findings: Findings) -> Iterator[Section]:
     )
 
 
-def methods(findings: Findings) -> Methods:
-    record, settings = findings.record, findings.record["settings"]
+def methods(result: Result) -> Methods:
+    record, settings = result.record, result.record["settings"]
     return Methods(
         f"Using whatwhere {record['versions']['whatwhere']} with seed {record['seed']}, we drew "
         f"{settings['n_samples']:,} held-out clips from "

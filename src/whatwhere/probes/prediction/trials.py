@@ -8,9 +8,9 @@ import torch
 
 from whatwhere._utils.arrays import FloatArray, IntArray, generator
 from whatwhere._utils.errors import InputError
-from whatwhere._utils.progress import Progress
+from whatwhere._utils.progress import progress_bar
 from whatwhere._utils.vocabulary import UNTRAINED
-from whatwhere.training.objectives.future_prediction import Foresight, step_accuracy
+from whatwhere.training.objectives.future_prediction import FuturePrediction, step_accuracy
 from whatwhere.training.start import reopen
 
 TRAINED = ""
@@ -25,13 +25,13 @@ def step_trials(
     if n_clips < 2:
         raise InputError("The prediction probe needs at least 2 samples.")
     start, trained = reopen(weights, run, data)
-    if not (isinstance(start, Foresight) and isinstance(trained, Foresight)):
+    if not (isinstance(start, FuturePrediction) and isinstance(trained, FuturePrediction)):
         raise InputError(
             f"{run} does not predict: the prediction probe is for cpc and frames runs."
         )
     start, trained = start.to(device).eval(), trained.to(device).eval()
     found, sources = defaultdict(list), []
-    with Progress("Predicting", n_clips) as progress:
+    with progress_bar("Predicting", n_clips) as progress:
         # Shares of one batch, in which every held-out video comes equally often.
         for part in np.array_split(np.arange(n_clips), -(-n_clips // _BATCH)):
             rng, share = generator(seed, "prediction"), slice(part[0], part[-1] + 1)
@@ -46,5 +46,5 @@ def step_trials(
             for name, pair in pairs.items():
                 found[name].append(step_accuracy(trained.step_scores(*pair)).cpu().numpy())
             sources.append(batch["sources"].numpy())
-            progress.advance(len(part))
+            progress.update(len(part))
     return {name: np.concatenate(parts) for name, parts in found.items()}, np.concatenate(sources)

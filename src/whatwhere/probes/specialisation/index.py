@@ -13,8 +13,9 @@ from whatwhere._utils.parallel import thread_map
 from whatwhere.datasets.stimuli.collect import as_stimuli, fingerprint
 from whatwhere.features.extractor import Extractor
 from whatwhere.probes.linear.accuracy import pathway_ends, pooled_features
-from whatwhere.results.findings import Findings, table_of
+from whatwhere.probes.specialisation.result import Specialisation
 from whatwhere.results.record import probe_record
+from whatwhere.results.tables import table_of
 from whatwhere.stats.classification import linear_answers
 from whatwhere.stats.dissociation import MIN_GROUPS, Dissociation, dissociation
 from whatwhere.world.render import render
@@ -68,7 +69,7 @@ def shape_against_motion(pathways: Sequence[FloatArray], scenes: Scenes) -> Diss
 
 def specialisation(
     extractors: Sequence[Extractor], n_samples: int | None, *, shuffle: bool, seed: int
-) -> Findings:
+) -> Specialisation:
     ends = [pathway_ends(extractor) for extractor in extractors]
     if lacking := [e.name for e, own in zip(extractors, ends, strict=True) if len(own) < 2]:
         raise InputError(f"Specialisation compares pathways, and {lacking[0]} has only one.")
@@ -118,4 +119,4 @@ def specialisation(
     settings = {"task": SPECIALISATION, "shuffle": shuffle, "n_samples": len(scenes)}
     data = {"name": "generated moving shapes", "stimuli_digest": [digest]}
     models = {extractor.name: extractor.record() for extractor in extractors}
-    return Findings(SPECIALISATION, tables, probe_record(seed, settings, data, models))
+    return Specialisation(tables, probe_record(seed, settings, data, models))

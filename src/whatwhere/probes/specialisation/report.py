@@ -6,8 +6,8 @@ from matplotlib.artist import Artist
 from matplotlib.figure import Figure
 
 from whatwhere.results import style
-from whatwhere.results.findings import Findings
 from whatwhere.results.parts import Methods, Section
+from whatwhere.results.result import Result
 
 METHOD = (
     "Generated clips showed each of 8 shapes moving in each of 8 directions, before a still camera. "
@@ -21,8 +21,8 @@ METHOD = (
 )
 
 
-def finding(findings: Findings) -> str:
-    model, control = findings.tables["specialisation"].to_dict("records")
+def finding(result: Result) -> str:
+    model, control = result.tables["specialisation"].to_dict("records")
     verdict = (
         f"{model['shape_pathway']} of {model['model']} is the better at shape, and "
         f"{model['motion_pathway']} at motion"
@@ -30,31 +30,31 @@ def finding(findings: Findings) -> str:
         else f"the pathways of {model['model']} do not reliably split into shape and motion"
     )
     return (
-        f"On {findings.record['dataset']['name']}"
-        + " with shuffled labels" * findings.record["settings"]["shuffle"]
+        f"On {result.record['dataset']['name']}"
+        + " with shuffled labels" * result.record["settings"]["shuffle"]
         + f", {verdict}: the index is {model['index']:z.2f} ({model['low']:z.2f} to "
         f"{model['high']:z.2f}), against {control['index']:z.2f} for the untrained network."
     )
 
 
-def sections(findings: Findings) -> Iterator[Section]:
+def sections(result: Result) -> Iterator[Section]:
     yield Section(
         "Specialisation",
         "Each lead is a difference in accuracy between the two pathways. The index is their mean: 0 "
         "where the pathways do not differ, and 0.875 where each is perfect at its own task and at "
         "chance on the other.",
-        table=findings.tables["specialisation"],
+        table=result.tables["specialisation"],
     )
     yield Section(
         "Shape and motion",
         "With 95% intervals. Split pathways lie on a line that falls from left to right.",
-        ("specialisation", _figure(findings)),
-        findings.tables["probe"],
+        ("specialisation", _figure(result)),
+        result.tables["probe"],
     )
 
 
-def _figure(findings: Findings) -> Figure:
-    table = findings.tables["probe"]
+def _figure(result: Result) -> Figure:
+    table = result.tables["probe"]
     colours = style.colours(list(table["pathway"].unique()))
     figure, (ax,) = style.panels(1, height=2.8)
     entries: dict[str, Artist] = {}
@@ -75,8 +75,8 @@ def _figure(findings: Findings) -> Figure:
     return figure
 
 
-def methods(findings: Findings) -> Methods:
-    record = findings.record
+def methods(result: Result) -> Methods:
+    record = result.record
     return Methods(
         f"We used whatwhere {record['versions']['whatwhere']} with seed {record['seed']}, and "
         f"{record['settings']['n_samples']:,} clips. {METHOD} The control is the same architecture "

@@ -64,13 +64,11 @@ def compare_objectives(
         probes.append(
             analysis.probe(extractors, kind, task, shuffle=False, seed=seed).tables["probe"]
         )
-    return Result.of(
-        side_by_side(
-            {model.name: seeds[model.name] for model in models},
-            [table.drop(columns="layer", errors="ignore") for table in probes],
-            specialisation(extractors, samples, shuffle=False, seed=seed),
-            [compare(model, dataset, seed=seed, device=device, memory=memory) for model in models],
-        )
+    return side_by_side(
+        {model.name: seeds[model.name] for model in models},
+        [table.drop(columns="layer", errors="ignore") for table in probes],
+        specialisation(extractors, samples, shuffle=False, seed=seed),
+        [compare(model, dataset, seed=seed, device=device, memory=memory) for model in models],
     )
 
 

@@ -9,8 +9,8 @@ from whatwhere._utils import references
 from whatwhere.probes.prediction import report as prediction
 from whatwhere.probes.specialisation import report as dissociation
 from whatwhere.results import style
-from whatwhere.results.findings import Findings
 from whatwhere.results.parts import Methods, Section, in_words
+from whatwhere.results.result import Result
 
 _TITLES = {
     "step_accuracy": "Step accuracy",
@@ -23,8 +23,8 @@ _TITLES = {
 _CHANCE = {"step_accuracy": 1 / 3, "dots": 1 / 4, "shapes": 1 / 8}
 
 
-def finding(findings: Findings) -> str:
-    runs = findings.tables["seeds"].groupby("run", sort=False)
+def finding(result: Result) -> str:
+    runs = result.tables["seeds"].groupby("run", sort=False)
     steps = in_words(f"{own['step_accuracy'].mean():.0%} for {run}" for run, own in runs)
     splits = in_words(
         f"{(own['outcome'] == 'split').sum()} of {len(own)} for {run}" for run, own in runs
@@ -32,24 +32,24 @@ def finding(findings: Findings) -> str:
     return f"Step accuracy is {steps}. The seeds that split into shape and motion are {splits}."
 
 
-def sections(findings: Findings) -> Iterator[Section]:
+def sections(result: Result) -> Iterator[Section]:
     yield Section(
         "Every seed",
         "A point is a seed, and the dotted line is chance. Probes are the mean over pathways, and "
         "scores the mean over a stream's areas. Low and high are the index's 95% interval.",
-        ("seeds", _figure(findings)),
-        findings.tables["seeds"],
+        ("seeds", _figure(result)),
+        result.tables["seeds"],
     )
-    yield Section("Means", "With 95% t intervals over seeds.", table=findings.tables["summary"])
+    yield Section("Means", "With 95% t intervals over seeds.", table=result.tables["summary"])
     yield Section(
         "Each pathway",
         "Shape in unseen directions, and the direction of unseen shapes.",
-        table=findings.tables["specialisation"],
+        table=result.tables["specialisation"],
     )
 
 
-def _figure(findings: Findings) -> Figure:
-    runs = dict(list(findings.tables["seeds"].groupby("run", sort=False)))
+def _figure(result: Result) -> Figure:
+    runs = dict(list(result.tables["seeds"].groupby("run", sort=False)))
     figure, axes = style.panels(len(_TITLES), per_row=3, extra=0.1)
     for ax, (measure, title) in zip(axes, _TITLES.items(), strict=True):
         for place, (own, colour) in enumerate(
@@ -62,8 +62,8 @@ def _figure(findings: Findings) -> Figure:
     return figure
 
 
-def methods(findings: Findings) -> Methods:
-    record = findings.record
+def methods(result: Result) -> Methods:
+    record = result.record
     return Methods(
         f"We used whatwhere {record['versions']['whatwhere']} with seed {record['seed']}. "
         f"{prediction.METHOD} {dissociation.METHOD} Dots and shapes are the motion and shape probes, "

@@ -4,8 +4,10 @@ from collections.abc import Mapping, Sequence
 
 import pandas as pd
 
-from whatwhere.results.findings import Findings, table_of
+from whatwhere.results.result import Result
+from whatwhere.results.tables import table_of
 from whatwhere.stats.inference import mean_of_sample
+from whatwhere.studies.objectives.result import ObjectiveComparison
 
 OBJECTIVES = "objectives"
 MEASURES = ("step_accuracy", "dots", "shapes", "index", "ventral", "dorsal")
@@ -14,9 +16,9 @@ MEASURES = ("step_accuracy", "dots", "shapes", "index", "ventral", "dorsal")
 def side_by_side(
     seeds: Mapping[str, tuple[str, int]],
     probes: Sequence[pd.DataFrame],
-    specialised: Findings,
-    compared: Sequence[Findings],
-) -> Findings:
+    specialised: Result,
+    compared: Sequence[Result],
+) -> ObjectiveComparison:
     """`seeds` gives each model's run and seed."""
     probe = pd.concat(probes, ignore_index=True)
     scores, pathways = (
@@ -50,4 +52,4 @@ def side_by_side(
     # The comparisons' interactions are not among these tables.
     notes = [note for own in compared for note in own.record["notes"] if "interaction" not in note]
     record = {"notes": list(dict.fromkeys(notes)), "models": specialised.record["models"]}
-    return Findings(OBJECTIVES, tables, {**compared[0].record, **record})
+    return ObjectiveComparison(tables, {**compared[0].record, **record})

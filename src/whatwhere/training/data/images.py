@@ -28,7 +28,7 @@ _MARGIN = 1.25
 _KEPT_BYTES = 1 << 30
 
 
-class StillSettings(Settings, frozen=True):
+class ImageSettings(Settings, frozen=True):
     depth: PositiveInt
     width: PositiveInt
     size: PositiveInt = 224
@@ -38,7 +38,7 @@ class StillSettings(Settings, frozen=True):
     """As a share of the image's area."""
 
 
-class Stills:
+class ImageSampler:
     def __init__(self, data: str, size: int, n_views: int) -> None:
         self._side, self._n_views = round(_MARGIN * size), n_views
         self.digest, self.notes = WORLD, list[str]()

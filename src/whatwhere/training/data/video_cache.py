@@ -16,7 +16,7 @@ from whatwhere._storage.hashing import digest, file_digest
 from whatwhere._utils.arrays import Pixels
 from whatwhere._utils.errors import InputError
 from whatwhere._utils.parallel import thread_imap
-from whatwhere._utils.progress import Progress
+from whatwhere._utils.progress import progress_bar
 
 _FOLDER = "videos-2"
 _LONGEST_HOLD = 1.0
@@ -83,7 +83,7 @@ def _pack(files: Sequence[Path], decoding: Decoding, frames: Path, index: Path) 
     scratch.mkdir()
     packed = []
     try:
-        with frames.open("wb") as whole, Progress("Decoding videos", len(files)) as progress:
+        with frames.open("wb") as whole, progress_bar("Decoding videos", len(files)) as progress:
             parts = thread_imap(
                 lambda n: _decode(files[n], decoding, scratch / str(n)), range(len(files))
             )
@@ -93,7 +93,7 @@ def _pack(files: Sequence[Path], decoding: Decoding, frames: Path, index: Path) 
                     with (scratch / str(number)).open("rb") as part:
                         shutil.copyfileobj(part, whole)
                 (scratch / str(number)).unlink()
-                progress.advance()
+                progress.update()
         flush_to_disk(frames)
     except BaseException:
         frames.unlink(missing_ok=True)

@@ -15,7 +15,7 @@ from whatwhere._storage.hashing import digest, file_digest
 from whatwhere._utils.arrays import BoolArray, FloatArray, IntArray
 from whatwhere._utils.errors import InputError
 from whatwhere._utils.parallel import thread_map
-from whatwhere._utils.progress import Progress
+from whatwhere._utils.progress import progress_bar
 from whatwhere._utils.vocabulary import WORLD
 from whatwhere.geometry import cameras
 from whatwhere.training.data.rgbd_checks import Cloud
@@ -114,11 +114,11 @@ class FolderViews:
         self._digests: list[str] = []
         self._counts = dict.fromkeys(("all", "lost", "empty", "thinned"), 0)
         self.scenes = []
-        with Progress("Checking scenes", len(found)) as progress:
+        with progress_bar("Checking scenes", len(found)) as progress:
             for path, views in found:
                 if scene := self._scene(path, views()):
                     self.scenes.append(scene)
-                progress.advance()
+                progress.update()
         if len(self.scenes) == 1:
             n = len(self.scenes[0].views)
             cut = n - max(4, round(HELD_OUT_SHARE * n))

@@ -12,25 +12,25 @@ from whatwhere.training.objective import Batch
 from whatwhere.training.objectives.contrastive import contrastive_loss
 from whatwhere.training.objectives.future_prediction import (
     N_PREDICTED,
-    Foresight,
-    ForesightSettings,
+    FuturePrediction,
+    FuturePredictionSettings,
     step_accuracy,
 )
 
 TEMPERATURE, STEP_TEMPERATURE = 0.1, 0.05
 
 
-class CPCSettings(ForesightSettings, frozen=True):
+class CPCSettings(FuturePredictionSettings, frozen=True):
     cosine: bool = False
     """Score by the cosine over a temperature, not by a plain dot product."""
     step_share: Annotated[float, Field(ge=0, le=1)] = 0.0
     """Of the loss, that which sets a prediction only against other times at its own place and clip."""
 
 
-class CPC(Foresight):
+class CPC(FuturePrediction):
     settings_class = CPCSettings
-    recipes: ClassVar[dict[str, dict[str, Any]]] = Foresight.recipes | {
-        "default": Foresight.recipes["default"] | {"cosine": True, "step_share": 0.9}
+    recipes: ClassVar[dict[str, dict[str, Any]]] = FuturePrediction.recipes | {
+        "default": FuturePrediction.recipes["default"] | {"cosine": True, "step_share": 0.9}
     }
 
     def foresee(self, clips: Tensor) -> tuple[Tensor, Tensor]:

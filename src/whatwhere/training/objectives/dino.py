@@ -10,21 +10,21 @@ from torch.nn import functional
 from whatwhere.models.networks.norm import BatchNorm
 from whatwhere.models.networks.processes import mean_over_processes
 from whatwhere.training.data.augment import augmented
-from whatwhere.training.data.images import Stills, StillSettings, spread
+from whatwhere.training.data.images import ImageSampler, ImageSettings, spread
 from whatwhere.training.objective import (
     Batch,
     Objective,
     cosine,
-    follow,
     frozen_copy,
     set_warm_cosine_rate,
+    update_moving_average,
 )
 
 STUDENT_TEMPERATURE, TEACHER_TEMPERATURE, CENTRE_MOMENTUM = 0.1, 0.04, 0.9
 _BOTTLENECK, _MAX_GRADIENT = 256, 3.0
 
 
-class DINOSettings(StillSettings, frozen=True):
+class DINOSettings(ImageSettings, frozen=True):
     patch: PositiveInt = 16
     smallest_crop: NonNegativeFloat = 0.4
     small_views: NonNegativeInt = 8
@@ -124,7 +124,7 @@ class DINO(Objective):
 
     def __init__(self, settings: DINOSettings, data: str, seed: int) -> None:
         super().__init__(settings, data, seed)
-        self.data = Stills(data, settings.size, n_views=2 + settings.small_views)
+        self.data = ImageSampler(data, settings.size, n_views=2 + settings.small_views)
         self.student, self.student_head = (
             frozen_copy(self.backbone).requires_grad_(),
             Head(self.backbone.n_features, settings),
@@ -202,7 +202,7 @@ class DINO(Objective):
         nn.utils.clip_grad_norm_(self.parameters(), _MAX_GRADIENT)
         optimizer.step()
         for teacher, student in ((self.backbone, self.student), (self.head, self.student_head)):
-            follow(teacher, student, cosine(own.momentum, 1.0, step, own.steps))
+            update_moving_average(teacher, student, cosine(own.momentum, 1.0, step, own.steps))
 
     @classmethod
     def bytes_per_sample(cls, own: Any) -> int:

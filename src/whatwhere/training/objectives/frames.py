@@ -8,8 +8,8 @@ from whatwhere.training.objective import Batch
 from whatwhere.training.objectives.future_prediction import (
     N_PREDICTED,
     N_SEEN,
-    Foresight,
-    ForesightSettings,
+    FuturePrediction,
+    FuturePredictionSettings,
     step_accuracy,
 )
 
@@ -17,12 +17,12 @@ _PATCH = 4
 """The pixels from one place of the backbone's output to the next."""
 
 
-class Frames(Foresight):
+class Frames(FuturePrediction):
     """CPC's backbone and head. Each predicted vector is decoded into its own patch of five frames."""
 
-    settings_class = ForesightSettings
+    settings_class = FuturePredictionSettings
 
-    def __init__(self, settings: ForesightSettings, data: str, seed: int) -> None:
+    def __init__(self, settings: FuturePredictionSettings, data: str, seed: int) -> None:
         super().__init__(settings, data, seed)
         self.decoder = nn.Linear(self.n_channels, BLOCK_FRAMES * 3 * _PATCH**2)
 

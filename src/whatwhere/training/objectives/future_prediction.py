@@ -16,7 +16,7 @@ N_SEEN, N_PREDICTED = 5, 3
 _WARM_STEPS, _HALVING_STEPS = 15, 300
 
 
-class ForesightSettings(ClipSettings, frozen=True):
+class FuturePredictionSettings(ClipSettings, frozen=True):
     head: Literal["gru", "changes"] = "gru"
     """The paper's GRU; or two layers on the last block's features and on its last two changes."""
     dropout: bool = True
@@ -25,7 +25,7 @@ class ForesightSettings(ClipSettings, frozen=True):
     """The learning rate warms up, then falls as 1 / (1 + step / 300), however long the run is."""
 
 
-class Foresight(ClipObjective):
+class FuturePrediction(ClipObjective):
     n_blocks, presets = N_SEEN + N_PREDICTED, PRESETS
     recipes: ClassVar[dict[str, dict[str, Any]]] = {
         "default": {
@@ -38,7 +38,7 @@ class Foresight(ClipObjective):
         "paper": PAPER_CLIPS,
     }
 
-    def __init__(self, settings: ForesightSettings, data: str, seed: int) -> None:
+    def __init__(self, settings: FuturePredictionSettings, data: str, seed: int) -> None:
         super().__init__(settings, data, seed)
         n = self.n_channels
         if settings.head == "gru":

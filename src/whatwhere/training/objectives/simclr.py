@@ -11,11 +11,11 @@ from torch.nn import functional
 from whatwhere.models.networks.norm import BatchNorm
 from whatwhere.models.networks.processes import gather, process_index
 from whatwhere.training.data.augment import augmented
-from whatwhere.training.data.images import Stills, StillSettings, spread
+from whatwhere.training.data.images import ImageSampler, ImageSettings, spread
 from whatwhere.training.objective import Batch, Objective, set_warm_cosine_rate
 
 
-class SimCLRSettings(StillSettings, frozen=True):
+class SimCLRSettings(ImageSettings, frozen=True):
     smallest_crop: NonNegativeFloat = 0.08
     temperature: PositiveFloat = 0.1
     optimizer: Literal["lars", "adam"] = "lars"
@@ -89,7 +89,7 @@ class SimCLR(Objective):
 
     def __init__(self, settings: SimCLRSettings, data: str, seed: int) -> None:
         super().__init__(settings, data, seed)
-        self.data = Stills(data, settings.size, n_views=2)
+        self.data = ImageSampler(data, settings.size, n_views=2)
         self.head = nn.Sequential(
             nn.Linear(self.backbone.n_features, settings.head, bias=False),
             BatchNorm(settings.head),

@@ -16,9 +16,9 @@ from whatwhere.training.objective import (
     Batch,
     Objective,
     Settings,
-    follow,
     frozen_copy,
     set_warm_cosine_rate,
+    update_moving_average,
 )
 from whatwhere.training.objectives import view_matching as matching
 
@@ -236,7 +236,7 @@ class ViewPrediction(Objective):
             set_warm_cosine_rate(optimizer, self.settings, step)
         optimizer.step()
         if self.slow is not None:
-            follow(self.slow, self.backbone, self.settings.momentum)
+            update_moving_average(self.slow, self.backbone, self.settings.momentum)
 
     @classmethod
     def bytes_per_sample(cls, own: Any) -> int:

@@ -13,7 +13,7 @@ from whatwhere._storage.hashing import digest
 from whatwhere._utils import references
 from whatwhere._utils.arrays import FloatArray, IntArray, Pixels
 from whatwhere._utils.errors import InputError, require_known, some
-from whatwhere._utils.progress import Progress
+from whatwhere._utils.progress import progress_bar
 from whatwhere.datasets.dataset import Dataset, Recording, units_by_area
 from whatwhere.datasets.readers.allen.sessions import (
     INDEX,
@@ -126,9 +126,9 @@ def read_allen(
     used: set[str] = set()
     template = None
     by_mouse: dict[str, list[_Binned]] = defaultdict(list)
-    with Progress("Reading experiments", len(files)) as progress:
+    with progress_bar("Reading experiments", len(files)) as progress:
         for path in files:
-            progress.advance()
+            progress.update()
             experiment = describe(path, index)
             reason = choice.objection(experiment, areas)
             if experiment.id in used:

@@ -17,7 +17,7 @@ from whatwhere._storage.cache import Cache, Entry
 from whatwhere._storage.hashing import digest, file_stamp
 from whatwhere._utils.arrays import FloatArray, IntArray
 from whatwhere._utils.parallel import spans, thread_map
-from whatwhere._utils.progress import Progress
+from whatwhere._utils.progress import progress_bar
 
 _SLAB_BYTES = 1 << 26
 _ROWS_AT_ONCE, _SESSIONS_AT_ONCE = 4096, 4
@@ -112,9 +112,9 @@ class Betas:
                         writer.write(_z_scored(betas[rows]))
             entries[key] = writer.entry
 
-        with Progress(label, len(missing)) as progress:
+        with progress_bar(label, len(missing)) as progress:
             for part in spans(len(missing), _SESSIONS_AT_ONCE):
-                progress.advance(len(thread_map(prepare, missing[part])))
+                progress.update(len(thread_map(prepare, missing[part])))
         return [entry for entry in entries.values() if entry]
 
     def __getitem__(self, index: tuple[slice, IntArray]) -> FloatArray:

@@ -1,0 +1,16 @@
+"""What a result records of its data set."""
+
+from typing import Any
+
+from whatwhere.datasets.dataset import Dataset
+
+
+def dataset_record(dataset: Dataset, **digests: str) -> dict[str, Any]:
+    return {
+        "name": dataset.name,
+        "simulated": dataset.simulated,
+        "n_stimuli": len(dataset.stimuli),
+        "subjects": list(dataset.subjects),
+        "citations": list(dataset.citations),
+        **digests,
+    }
