@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from benchmarks.measure import measure, report
-from benchmarks.plain_cpc import PlainCPC
+from tests.support.plain_cpc import PlainCPC
 from whatwhere._storage.memory import reusing_memory
 from whatwhere.training.objectives.cpc import CPC
 from whatwhere.training.start import make_objective

@@ -9,7 +9,7 @@ import torch
 import whatwhere as ww
 from benchmarks import hooks
 from benchmarks.measure import measure, report
-from benchmarks.plain_cpc import Backbone
+from tests.support.plain_cpc import Backbone
 from whatwhere.world import render, sample_scenes
 
 N_CLIPS, N_IMAGES = 400, 200

@@ -18,34 +18,100 @@ def train(
     data: Folder = WORLD,
     *,
     out: Folder,
+    backbone: str | None = None,
     preset: str = "laptop",
     recipe: str = "default",
+    steps: int | None = None,
+    batch_size: int | None = None,
+    learning_rate: float | None = None,
+    pathways: int | None = None,
+    depth: int | None = None,
+    width: int | None = None,
+    size: int | None = None,
+    crop: bool | None = None,
+    flip: bool | None = None,
     init: Folder | None = None,
     prepare_only: bool = False,
     seed: int = 0,
     device: str | None = None,
     memory: str | int | None = None,
+    cache: bool = True,
     **settings: Any,
 ) -> Path:
-    """Train a model, or go on training the one in `out`. Returns that folder, which is a model.
+    """Train a model, or go on training one.
 
     Parameters
     ----------
     objective
-        "cpc", "frames" or "action" on videos, "grnn" on posed RGB-D, "simclr" or "dino" on images.
+        cpc, frames or action (on videos), grnn (on posed RGB-D), or simclr or dino (on images).
     data
-        A folder, or "world" for generated data.
+        A folder, or world for generated data.
+    out
+        The run folder. The same call again resumes the run.
+    backbone
+        The network to train: pathways (videos), grnn (posed RGB-D), resnet or vit (images).
+        By default, that of the starting weights, or else the objective's usual one.
     preset
-        A size: "tiny" (seconds), "laptop" (minutes on two cores) or "full" (the paper's).
+        The size of the run: tiny (seconds), laptop (minutes on two cores) or full (the paper's).
     recipe
-        "default", or "paper" for the paper's method exactly.
+        default, or paper for the paper's method exactly.
+    steps
+        The number of training steps. By default the preset's.
+    batch_size
+        Samples in a step, over all processes together. By default the preset's.
+    learning_rate
+        The optimiser's highest learning rate. By default the preset's.
+    pathways
+        The number of parallel pathways in the pathways backbone. By default 2.
+    depth
+        The backbone's depth: blocks in a pathway or a ViT, or layers in a ResNet. By default the
+        preset's.
+    width
+        The backbone's width, in channels. By default the preset's.
+    size
+        The side of the input, in pixels. By default the preset's.
+    crop
+        Crop videos at random. By default they are cropped.
+    flip
+        Mirror videos at random. By default half of them are mirrored.
     init
         A run or a published checkpoint to start from.
     prepare_only
         Decode the data into the cache, and stop.
-    settings
-        Changes to the preset, such as ``steps=5000`` or ``pathways=4``; see docs/training.md.
+    seed
+        Fixes the first weights, the batches and the dropout.
+    device
+        cpu, cuda or mps. By default a GPU if there is one.
+    memory
+        The most memory to use, such as 8GB. A batch that would not fit is refused.
+    cache
+        Keep decoded videos and checked scenes for later runs.
+    **settings
+        Any other setting, such as weight_decay. A run's config.json lists them all.
+
+    Returns
+    -------
+    Path
+        The run folder, which is accepted wherever a model is.
+
+    Examples
+    --------
+    >>> import whatwhere as ww
+    >>> run = ww.train("cpc", "world", out="run", preset="tiny", steps=2, pathways=4)
+    >>> ww.load_model(run).layers[-1]
+    'path4.block1'
     """
+    settings |= {
+        "steps": steps,
+        "batch_size": batch_size,
+        "learning_rate": learning_rate,
+        "pathways": pathways,
+        "depth": depth,
+        "width": width,
+        "size": size,
+        "crop": crop,
+        "flip": flip,
+    }
     check_output(out)
     folder = Path(out).expanduser()
     # Path("./world") loses its dot, but a path is never the built-in name.

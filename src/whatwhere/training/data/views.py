@@ -48,7 +48,7 @@ class ViewSource(Protocol):
         """`n_views` of one scene, `size` pixels square. Each overlaps the last."""
 
 
-def open_views(data: str) -> ViewSource:
+def open_views(data: str, cache: Cache | None = None) -> ViewSource:
     return WorldViews() if data == WORLD else FolderViews(Path(data).expanduser())
 
 
