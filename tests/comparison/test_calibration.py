@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from benchmarks.calibration import Experiment, Setting, findings, scratch_cache, simulate
+from tests.support.simulations import Experiment, Setting, findings, scratch_cache, simulate_rsa
 
 NULLS = ["chance, no content", "equal models", "smooth and rough, no content", "one stream noisier"]
 PLANTED = ["chance, planted", "better model", "planted interaction"]
@@ -20,7 +20,7 @@ PLANTED = ["chance, planted", "better model", "planted interaction"]
 )
 def test_false_positives_power_and_coverage(setting, powered):
     with scratch_cache():
-        rates = simulate(setting, n_runs=15)
+        rates = simulate_rsa(setting, n_runs=15)
     assert np.mean([rates[test][0] for test in NULLS]) <= 0.1
     assert max(rates[test][0] for test in NULLS) <= 0.2
     assert min(rates[test][0] for test in powered) >= 0.8

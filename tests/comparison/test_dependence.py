@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import whatwhere as ww
-from benchmarks.calibration import slow
-from benchmarks.dependence_calibration import Design, make_stimuli, simulate, simulated
+from tests.support.simulations import slow
+from tests.support.trial_orders import Design, make_stimuli, simulate, simulated
 from whatwhere.comparison.dependence import measure_dependence
 from whatwhere.stats.neighbours import chain_strength, squared_distances
 

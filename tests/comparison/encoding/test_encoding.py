@@ -9,8 +9,7 @@ from sklearn.linear_model import Ridge
 from sklearn.metrics import r2_score
 
 import whatwhere as ww
-from benchmarks.calibration import scratch_cache
-from benchmarks.encoding_calibration import simulate
+from tests.support.simulations import scratch_cache, simulate_encoding
 from whatwhere.comparison.dependence import measure_dependence
 from whatwhere.comparison.encoding import scorer as encoding
 from whatwhere.comparison.encoding.targets import split_stimuli
@@ -157,7 +156,7 @@ def test_a_movie_is_tested_on_its_end_against_shifts():
 
 
 def test_the_true_causes_reach_the_simulated_ceiling():
-    made = ww.simulate("human", size=8, n_subjects=3, n_units=40)
+    made = ww.simulate_encoding("human", size=8, n_subjects=3, n_units=40)
     result = ww.compare(
         [made.causes["dorsal"], made.causes["ventral"]], made.dataset, method="encoding"
     )
@@ -169,7 +168,7 @@ def test_the_true_causes_reach_the_simulated_ceiling():
 
 def test_false_positives_power_and_coverage():
     with scratch_cache():
-        rates = simulate(n_runs=40, n_subjects=1)
+        rates = simulate_encoding(n_runs=40, n_subjects=1)
     assert (
         np.mean([rates[test][0] for test in ("no content", "equal models", "one stream noisier")])
         <= 0.1
