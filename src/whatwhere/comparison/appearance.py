@@ -12,14 +12,13 @@ from whatwhere._utils.errors import InputError
 from whatwhere.datasets.stimuli.collect import Stimulus, fingerprint, read_frames
 from whatwhere.features.given import GivenFeatures
 from whatwhere.features.source import FeatureSource
-from whatwhere.stats.neighbours import squared_distances
 from whatwhere.stats.similarity import Gram
 
 _SIDE = 12
 _FRAMES = 8
 
 
-def thumbnails(stimuli: Sequence[Stimulus]) -> FloatArray | None:
+def thumbnails(stimuli: Sequence[Stimulus], cache: Cache) -> FloatArray | None:
     """(n_stimuli, 2, n_values): an early and a late frame. None without pixels that differ."""
     if not all(stimulus.source for stimulus in stimuli):
         return None
@@ -33,23 +32,24 @@ def thumbnails(stimuli: Sequence[Stimulus]) -> FloatArray | None:
         return {"ends": np.array([[frames[0], frames[-1]] for frames in clips])}
 
     try:
-        ends = Cache().arrays(digest("thumbnails-1", fingerprint(stimuli)), read)["ends"]
+        ends = cache.arrays(digest("thumbnails-1", fingerprint(stimuli)), read)["ends"]
     except InputError:
         # Whatever needs these pixels will name the damaged file.
         return None
     return ends.astype(float) if np.ptp(ends, axis=0).any() else None
 
 
-def pixel_distances(ends: FloatArray) -> FloatArray:
-    """(n, n) squared distances between `thumbnails`."""
+def pixel_products(ends: FloatArray) -> FloatArray:
+    """The (n, n) Gram matrix of `thumbnails`, with each pixel centred."""
     values = ends.reshape(len(ends), -1)
-    return squared_distances(values @ values.T)
+    values = values - values.mean(axis=0)
+    return values @ values.T
 
 
-def feature_distances(
+def feature_products(
     source: FeatureSource, stimuli: Sequence[Stimulus], sample: IntArray
 ) -> Iterator[FloatArray]:
-    """(n, n) squared distances within the `sample`, for the first, middle and last layer."""
+    """The (n, n) Gram matrices of the `sample`, for the first, middle and last layer."""
     names = list(source.layers)
     layers = list(dict.fromkeys([names[-1], names[len(names) // 2], names[0]]))
     if not isinstance(source, GivenFeatures):
@@ -60,4 +60,4 @@ def feature_distances(
         with np.errstate(invalid="ignore", over="ignore"):
             gram = Gram.from_chunks(stored.column_chunks(sample, source.budget), len(sample))
         if np.isfinite(gram.products).all():
-            yield squared_distances(gram.products)
+            yield gram.products

@@ -3,31 +3,39 @@
 docs/statistics.md gives the reasons for each step.
 """
 
-import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from whatwhere._storage.cache import Cache
-from whatwhere._storage.hashing import digest
 from whatwhere._utils.arrays import FloatArray, IntArray, generator
 from whatwhere._utils.errors import some
 from whatwhere.comparison import appearance
-from whatwhere.datasets.dataset import Dataset, Recording, responses_digest
+from whatwhere.comparison.schedule import N_STRETCHES, DriftEvidence, Schedule, sample_stretches
+from whatwhere.datasets.dataset import Dataset, Recording
 from whatwhere.features.given import GivenFeatures
 from whatwhere.features.source import FeatureSource
-from whatwhere.stats import design, drift
-from whatwhere.stats.neighbours import chain_strength, closeness, matrices_agree, seam_strength
-from whatwhere.stats.repeats import repeat_numbers
+from whatwhere.stats import design
+from whatwhere.stats.neighbours import (
+    chain_strength,
+    matrices_agree,
+    seam_strength,
+    squared_distances,
+)
 
 _MIN_STIMULI = 8
-_N_RUNS = 8
-_RUN_LENGTH = 24
-_MAX_REPEATS = 10
-_MAX_TRIALS = 1600
-_MAX_UNITS = 400
 _NOISE_Z = 3.3
+_CLEAR_ODDS = 6.0
+"""The log odds above which drift in the mean responses counts, whatever the stimuli explain."""
+_LEAST_FIT_OF_TIME = 3.0
+"""The log likelihood by which drift must beat white noise to be worth ruling out."""
+_TUNING_MARGIN = 1.0
+"""The log likelihood by which tuning must beat drift to rule it out."""
+_ADVICE = (
+    "If the rows are not in the order of presentation, give the single trials in that order; or, if "
+    "the stimuli are no movie and were shuffled, say so with independent=True (--independent)."
+)
 
 
 @dataclass(frozen=True)
@@ -73,97 +81,19 @@ class Dependence:
         return {"movie": self.movie, "drift": self.drift, "contiguous": self.timeline is not None}
 
 
-class _Schedule:
-    """The order of one subject's trials."""
-
-    def __init__(self, name: str, recording: Recording) -> None:
-        self.name = name
-        self.recording = recording
-        rows = np.flatnonzero(recording.stimulus >= 0)
-        shown = recording.stimulus[rows]
-        repeat = repeat_numbers(shown)
-        self.order: IntArray = shown[repeat == 0]
-        """The stimuli, as first presented."""
-        counts = np.bincount(shown)[self.order]
-        n_repeats = min(int(np.median(counts)), _MAX_REPEATS) if len(counts) else 1
-        table = np.zeros((n_repeats, shown.max(initial=0) + 1), int)
-        early = repeat < n_repeats
-        table[repeat[early], shown[early]] = rows[early]
-        self.times: IntArray = table[:, self.order[counts >= n_repeats]]
-        """(n_repeats, n_stimuli) The rows of the repeats that most stimuli have."""
-
-    @property
-    def is_fixed(self) -> bool:
-        """Whether stimuli keep their neighbours: one order each time, or repeats in a row."""
-        if len(self.times) < 2:
-            return False
-        places = np.argsort(np.argsort(self.times[1:], axis=1), axis=1)
-        return bool(np.mean(np.abs(np.diff(places, axis=1)) == 1) > 0.5)
-
-    @property
-    def is_shuffled(self) -> bool:
-        """Whether the repeats show that the order was drawn afresh, and not in blocks."""
-        if len(self.times) < 2 or self.is_fixed:
-            return False
-        shown = self.recording.stimulus
-        by_stimulus = np.argsort(shown[self.times[0]])
-        times = self.times[:, by_stimulus[_runs(len(by_stimulus))]]
-        rng = generator(0, "order")
-        repeat_in_time = np.argsort(self.times, axis=None) // len(by_stimulus)
-        if np.mean(np.diff(repeat_in_time) < 0) > 0.1:
-            # Where repeats interleave, an early first one makes for an early second one in any
-            # order. Numbering them at random undoes that.
-            times = rng.permuted(times, axis=0)
-        near = [closeness(repeat, len(shown)) for repeat in times]
-        return not matrices_agree(np.sum(near[0::2], axis=0), np.sum(near[1::2], axis=0), 100, rng)
-
-    def closeness(self, stimuli: IntArray) -> FloatArray:
-        """(n, n): how near in time these stimuli were shown, over all repeats."""
-        total = np.zeros((len(stimuli), len(stimuli)))
-        shown = self.recording.stimulus
-        for times in self.times:
-            _, places, columns = np.intersect1d(stimuli, shown[times], return_indices=True)
-            total[np.ix_(places, places)] += closeness(times[columns], len(shown))
-        return total
-
-    def drift_evidence(self) -> dict[str, np.ndarray]:
-        """The "noise" dependence between trials, and the log odds of drift "in_means"."""
-        units = np.unique(np.concatenate(list(self.recording.areas.values())))
-        units = units[_runs(len(units), _MAX_UNITS // _N_RUNS)]
-
-        def measure() -> dict[str, np.ndarray]:
-            rng = generator(0, "drift")
-            repeats = drift.standardised(self.recording.responses[:, units])[self.times]
-            if not repeats.size:
-                return {"noise": np.zeros(len(drift.WINDOWS)), "in_means": np.array([-np.inf])}
-            first = slice(_MAX_TRIALS // len(repeats))
-            return {
-                "noise": drift.noise_dependence(repeats[:, first], self.times[:, first], rng),
-                "in_means": np.array([drift.drift_in_means(repeats, self.times, rng)]),
-            }
-
-        key = digest("drift-1", responses_digest(self.recording.responses), units, self.times)
-        return Cache().arrays(key, measure)
-
-
-def _runs(n: int, length: int = _RUN_LENGTH) -> IntArray:
-    """All of range(n), or, where that is many, a few evenly spread runs of consecutive numbers."""
-    if n <= _N_RUNS * length:
-        return np.arange(n)
-    starts = np.linspace(0, n - length, _N_RUNS).astype(int)
-    return (starts[:, None] + np.arange(length)).ravel()
-
-
-def measure_dependence(dataset: Dataset, sources: Sequence[FeatureSource] = ()) -> Dependence:
+def measure_dependence(
+    dataset: Dataset, sources: Sequence[FeatureSource] = (), cache: Cache | None = None
+) -> Dependence:
     """Read from the frame ranges, or measure from the stimuli, the trials' order and the responses.
 
     The models' features stand in for missing pixels, and may show kinds that the pixels do not.
     """
+    cache = cache or Cache()
     declared = _declared_movie(dataset)
     if declared is not None:
         return Dependence(declared)
     schedules = [
-        _Schedule(name, subject)
+        Schedule(name, subject)
         for name, subject in dataset.subjects.items()
         if isinstance(subject, Recording)
     ]
@@ -172,14 +102,14 @@ def measure_dependence(dataset: Dataset, sources: Sequence[FeatureSource] = ()) 
     if len(dataset.stimuli) < _MIN_STIMULI or (schedules and not ordered):
         return Dependence()
     ordered.sort(key=lambda schedule: -len(schedule.order))
-    measured = _measured_movie(dataset, ordered, sources)
+    measured = _measured_movie(dataset, ordered, sources, cache)
     if measured is not None:
         note = (
-            "Each stimulus follows on from the one before it, so they are scored as one movie. If "
-            "they were shown in a shuffled order, give the single trials in that order."
+            "Each stimulus follows on from the one before it, so they are scored as one movie. "
+            + _ADVICE
         )
         return Dependence(measured, notes=(note,))
-    return _measured_drift(dataset, ordered, sources)
+    return _measured_drift(dataset, ordered, sources, cache)
 
 
 def _declared_movie(dataset: Dataset) -> Timeline | None:
@@ -194,14 +124,14 @@ def _declared_movie(dataset: Dataset) -> Timeline | None:
     return Timeline(clip, np.argsort(order))
 
 
-def _joint_order(schedules: Sequence[_Schedule], n_stimuli: int) -> IntArray:
+def _joint_order(schedules: Sequence[Schedule], n_stimuli: int) -> IntArray:
     """All stimuli as the first subject saw them, then those of the next, and so on."""
     listed = np.concatenate([*(schedule.order for schedule in schedules), np.arange(n_stimuli)])
     return listed[np.sort(np.unique(listed, return_index=True)[1])]
 
 
 def _measured_movie(
-    dataset: Dataset, schedules: Sequence[_Schedule], sources: Sequence[FeatureSource]
+    dataset: Dataset, schedules: Sequence[Schedule], sources: Sequence[FeatureSource], cache: Cache
 ) -> Timeline | None:
     """Where the stimuli form a chain, in the order of their names or in that of the trials."""
     n = len(dataset.stimuli)
@@ -209,91 +139,154 @@ def _measured_movie(
     presented = _joint_order(schedules, n)
     if not np.array_equal(presented, orders[0]):
         orders.append(presented)
-    strengths = [_chain_strength(dataset, order, sources) for order in orders]
+    strengths = [_chain_strength(dataset, order, sources, cache) for order in orders]
     if not any(strengths):
         return None
     return Timeline.of_one_clip(orders[int(np.argmax(strengths))])
 
 
-def _chain_strength(dataset: Dataset, order: IntArray, sources: Sequence[FeatureSource]) -> float:
-    sample, places = np.unique(order[_runs(len(order))], return_inverse=True)
-    runs = places.reshape(1 if len(sample) == len(order) else _N_RUNS, -1)
-    ends = appearance.thumbnails([dataset.stimuli[index] for index in sample.tolist()])
+def _chain_strength(
+    dataset: Dataset, order: IntArray, sources: Sequence[FeatureSource], cache: Cache
+) -> float:
+    sample, places = np.unique(order[sample_stretches(len(order))], return_inverse=True)
+    stretches = places.reshape(1 if len(sample) == len(order) else N_STRETCHES, -1)
+    ends = appearance.thumbnails([dataset.stimuli[index] for index in sample.tolist()], cache)
     if ends is not None:
-        of_frames = chain_strength(appearance.pixel_distances(ends), runs)
-        return max(of_frames, seam_strength(ends[:, 0], ends[:, 1], runs))
+        of_frames = chain_strength(squared_distances(appearance.pixel_products(ends)), stretches)
+        return max(of_frames, seam_strength(ends[:, 0], ends[:, 1], stretches))
     strengths = [
-        chain_strength(distances, runs)
+        chain_strength(squared_distances(products), stretches)
         for source in sources
         if isinstance(source, GivenFeatures)
-        for distances in appearance.feature_distances(source, dataset.stimuli, sample)
+        for products in appearance.feature_products(source, dataset.stimuli, sample)
     ]
     return max(strengths, default=0.0)
 
 
 def _measured_drift(
-    dataset: Dataset, schedules: Sequence[_Schedule], sources: Sequence[FeatureSource]
+    dataset: Dataset, schedules: Sequence[Schedule], sources: Sequence[FeatureSource], cache: Cache
 ) -> Dependence:
-    drifting = _drifting(schedules)
+    evidence = {schedule: schedule.drift_evidence(cache) for schedule in schedules}
+    drifting = _drifting(evidence)
     if not drifting:
-        return Dependence()
-    if _alike_in_time(dataset, drifting, sources):
-        cause = "similar stimuli come close together"
-        # Shifts are no null here: a few blocks of kinds fit a trend best where they truly lie.
-        timeline = None
-    elif any(schedule.is_fixed for schedule in drifting):
-        cause = "the stimuli come in the same order in every repeat, or their repeats in a row"
-        timeline = _shared_timeline(dataset, schedules)
-    else:
-        return Dependence()
+        suspects = _suspects(evidence)
+        if not suspects or not _confounded(dataset, suspects, sources, cache):
+            return Dependence()
+        finding = (
+            f"Similar stimuli come close together, and slow drift explains the responses of "
+            f"{some([schedule.name for schedule in suspects])} as well as the stimuli do."
+        )
+        return _with_drift(finding, timeline=None)
 
+    finding = (
+        f"The responses of {some([schedule.name for schedule in drifting])} drift or carry over "
+        "between neighbouring trials, and"
+    )
+    sample = np.sort(drifting[0].sample)
+    closeness = _closeness(drifting, sample)
+    views = _views(dataset, sample, sources, cache)
+    if any(_alike_in_time(products, closeness) for products in views):
+        # Shifts are no null here: a few blocks of kinds fit a trend best where they truly lie.
+        return _with_drift(f"{finding} similar stimuli come close together.", timeline=None)
+    if any(schedule.is_fixed for schedule in drifting):
+        cause = "the stimuli come in the same order in every repeat, or their repeats in a row"
+        return _with_drift(f"{finding} {cause}.", _shared_timeline(dataset, schedules))
+    return Dependence()
+
+
+def _with_drift(finding: str, timeline: Timeline | None) -> Dependence:
     if timeline is None:
         outcome = "No null is valid for this design, so there are no p-values, no intervals"
     else:
         outcome = "They are tested against shifts along that order, with no intervals"
     note = (
-        f"The responses of {some([schedule.name for schedule in drifting])} drift or carry over "
-        f"between neighbouring trials, and {cause}. Scores may reflect the order of trials, not "
-        f"tuning. {outcome} and no estimated ceiling. If the rows are not in the order of "
-        "presentation, give the single trials in that order."
+        f"{finding} Scores may reflect the order of trials, not tuning. {outcome} and no estimated "
+        f"ceiling. {_ADVICE}"
     )
     return Dependence(timeline, drift=True, notes=(note,))
 
 
-def _drifting(schedules: Sequence[_Schedule]) -> list[_Schedule]:
-    """Those whose responses depend on time; or all, if only their evidence together shows it."""
-    if not schedules:
+def _drifting(evidence: dict[Schedule, DriftEvidence]) -> list[Schedule]:
+    """Those whose responses clearly drift; or all, if only their evidence together shows it."""
+    if not evidence:
         return []
-    evidence = [schedule.drift_evidence() for schedule in schedules]
-    noise = np.array([found["noise"] for found in evidence])
-    if np.abs(noise.sum(axis=0)).max() > _NOISE_Z * np.sqrt(len(schedules)):
-        return list(schedules)
+    summed_z = np.sum([found.noise_z for found in evidence.values()], axis=0)
+    if np.abs(summed_z).max() > _NOISE_Z * np.sqrt(len(evidence)):
+        return list(evidence)
     # Each further subject is another chance of a false alarm.
-    penalty = 2 * np.log(len(schedules))
+    penalty = 2 * np.log(len(evidence))
     return [
         schedule
-        for schedule, found in zip(schedules, evidence, strict=True)
-        if found["in_means"][0] > penalty or np.square(found["noise"]).max() > _NOISE_Z**2 + penalty
+        for schedule, found in evidence.items()
+        if found.odds_in_means > _CLEAR_ODDS + penalty
+        or np.square(found.noise_z).max() > _NOISE_Z**2 + penalty
     ]
 
 
-def _alike_in_time(
-    dataset: Dataset, schedules: Sequence[_Schedule], sources: Sequence[FeatureSource]
+def _suspects(evidence: dict[Schedule, DriftEvidence]) -> dict[Schedule, DriftEvidence]:
+    """Those whose responses follow the order of trials, and not plainly in steps."""
+    suspects = {
+        schedule: found
+        for schedule, found in evidence.items()
+        if found.fit_of_time > 0 and found.fit_of_steps < found.fit_of_time + _TUNING_MARGIN
+    }
+    fits = [found.fit_of_time for found in suspects.values()]
+    # By chance alone, each further subject adds up to about one.
+    return suspects if sum(fits) > _LEAST_FIT_OF_TIME + max(len(fits) - 1, 0) else {}
+
+
+def _confounded(
+    dataset: Dataset,
+    suspects: dict[Schedule, DriftEvidence],
+    sources: Sequence[FeatureSource],
+    cache: Cache,
 ) -> bool:
-    """Whether stimuli that were shown close together look alike, or are alike to some model."""
-    order = schedules[0].order
-    sample = np.sort(order[_runs(len(order))])
-    near = np.sum([schedule.closeness(sample) for schedule in schedules], axis=0)
-    ends = appearance.thumbnails([dataset.stimuli[index] for index in sample.tolist()])
-    views = itertools.chain(
-        [] if ends is None else [appearance.pixel_distances(ends)],
-        *(appearance.feature_distances(source, dataset.stimuli, sample) for source in sources),
-    )
-    rng = generator(0, "kinds")
-    return any(matrices_agree(near, -distances, 1000, rng) for distances in views)
+    """Whether similar stimuli came together, and no view of them explains more than drift does.
+
+    In such a design the burden of proof lies on tuning.
+    """
+    # Subjects may have seen different stimuli. The one who saw most decides which are judged.
+    sample = np.sort(next(iter(suspects)).sample)
+    judged = [schedule for schedule in suspects if np.isin(schedule.sample, sample).all()]
+    closeness = _closeness(judged, sample)
+    explanations = {schedule: schedule.explanations() for schedule in judged}
+    fit_of_time = sum(suspects[schedule].fit_of_time for schedule in judged)
+    alike = False
+    for products in _views(dataset, sample, sources, cache):
+        fit_of_stimuli = 0.0
+        for schedule, explanation in explanations.items():
+            assert explanation is not None
+            order = np.searchsorted(sample, schedule.sample)
+            fit_of_stimuli += explanation.fit_of_stimuli(products[np.ix_(order, order)])
+        if fit_of_stimuli > fit_of_time + _TUNING_MARGIN:
+            return False
+        alike = alike or _alike_in_time(products, closeness)
+    others = {schedule: found for schedule, found in suspects.items() if schedule not in judged}
+    others = _suspects(others)
+    return alike or (bool(others) and _confounded(dataset, others, sources, cache))
 
 
-def _shared_timeline(dataset: Dataset, schedules: Sequence[_Schedule]) -> Timeline | None:
+def _views(
+    dataset: Dataset, sample: IntArray, sources: Sequence[FeatureSource], cache: Cache
+) -> Iterator[FloatArray]:
+    """(n, n) Gram matrices of the `sample`. Networks come last, and run only if they are reached."""
+    ends = appearance.thumbnails([dataset.stimuli[index] for index in sample.tolist()], cache)
+    if ends is not None:
+        yield appearance.pixel_products(ends)
+    for source in sources:
+        yield from appearance.feature_products(source, dataset.stimuli, sample)
+
+
+def _closeness(schedules: Sequence[Schedule], sample: IntArray) -> FloatArray:
+    return np.sum([schedule.closeness(sample) for schedule in schedules], axis=0)
+
+
+def _alike_in_time(products: FloatArray, closeness: FloatArray) -> bool:
+    """Whether stimuli that were shown close together are alike in this view."""
+    return matrices_agree(closeness, -squared_distances(products), 1000, generator(0, "kinds"))
+
+
+def _shared_timeline(dataset: Dataset, schedules: Sequence[Schedule]) -> Timeline | None:
     """The one order of every repeat of every subject, if there is one and it is long enough."""
     n = len(dataset.stimuli)
     timeline = Timeline.of_one_clip(_joint_order(schedules, n))

@@ -1,5 +1,6 @@
 """Whether responses depend on when a trial came, through slow drift or carry-over."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -8,6 +9,7 @@ from whatwhere._utils.arrays import FloatArray, IntArray
 from whatwhere.stats.neighbours import (
     chain_strength,
     closeness,
+    effective_dimensions,
     matrices_agree,
     squared_distances,
 )
@@ -119,7 +121,7 @@ def drift_in_means(repeats: FloatArray, times: IntArray, rng: np.random.Generato
         if not trend_may_be_drift(repeats, times):
             return -np.inf
     means = repeats.mean(axis=0)
-    stride = -(-len(means) // _MAX_STIMULI)
+    stride = math.ceil(len(means) / _MAX_STIMULI)
     views = [means] if stride == 1 else [means[:_MAX_STIMULI], means[::stride]]
     return max(_odds_of_gradual_change(standardised(view), rng) for view in views)
 
@@ -137,22 +139,14 @@ def _odds_of_gradual_change(values: FloatArray, rng: np.random.Generator) -> flo
     distances = squared_distances(products)
     if chain_strength(distances, np.arange(n)[None]):
         return np.inf
-    n_independent = _independent_units(values)
+    n_independent = min(effective_dimensions(products), n_units)
     noise = np.clip(np.median(np.diagonal(distances, 1)) / 2, 1e-4, 0.98)
     start = np.log([noise, 1 - noise, n / 8])
     gradual = [
         _maximum(_gradual_likelihood(products, n_independent, kernel), start)
-        for kernel in (_rough, _smooth, _straight)
+        for kernel in (rough_kernel, smooth_kernel, straight_kernel)
     ]
     return max(gradual) - _maximum(_stepwise_likelihood(products, n_independent), start)
-
-
-def _independent_units(values: FloatArray) -> float:
-    """How many independent units these are worth, by the chance correlation of distant steps."""
-    steps = np.diff(values, axis=0)
-    steps /= np.linalg.norm(steps, axis=1, keepdims=True).clip(1e-12)
-    correlations = (steps @ steps.T)[np.triu_indices(len(steps), 2)]
-    return 1 / max(float(np.square(correlations).mean()), 1 / values.shape[1])
 
 
 type _Likelihood = Callable[[float, float, float], float]
@@ -172,15 +166,18 @@ def _maximum(likelihood: _Likelihood, log_start: FloatArray) -> float:
     return -float(fit.fun)
 
 
-def _rough(times: FloatArray) -> FloatArray:
+def rough_kernel(times: FloatArray) -> FloatArray:
+    """(n, n): the covariance of an autoregressive process, with a time scale of one."""
     return np.exp(-np.abs(times[:, None] - times))
 
 
-def _smooth(times: FloatArray) -> FloatArray:
+def smooth_kernel(times: FloatArray) -> FloatArray:
+    """(n, n): the covariance of a smooth process, with a time scale of one."""
     return np.exp(-np.square(times[:, None] - times))
 
 
-def _straight(times: FloatArray) -> FloatArray:
+def straight_kernel(times: FloatArray) -> FloatArray:
+    """(n, n): the covariance of a linear trend over centred `times`."""
     # The constant makes a line cost as much as two blocks do.
     return 1 + np.outer(times, times) / times.var()
 

@@ -5,6 +5,8 @@ import numpy as np
 from whatwhere._utils.arrays import FloatArray, IntArray
 
 _SIGN_TEST_Z = 2.5
+_CHAIN_Z_BY_STEP = {1: _SIGN_TEST_Z, 2: _SIGN_TEST_Z, 4: 3.3}
+"""Longer steps find frames that are held or grainy. Their triples overlap more, so they need more."""
 
 
 def squared_distances(products: FloatArray) -> FloatArray:
@@ -13,13 +15,31 @@ def squared_distances(products: FloatArray) -> FloatArray:
     return lengths[:, None] + lengths - 2 * products
 
 
-def _sign_test(larger: FloatArray, smaller: FloatArray) -> float:
+def noise_variance(products: FloatArray) -> float:
+    """What an item does not share with its neighbour, from the (n, n) Gram matrix of a sequence."""
+    to_next = np.diagonal(squared_distances(products), 1)
+    return float(max(np.median(to_next) / 2, 1e-4 * np.diag(products).mean()))
+
+
+def effective_dimensions(products: FloatArray) -> float:
+    """How many independent dimensions a sequence is worth, from its (n, n) Gram matrix.
+
+    Two steps that share no item are correlated only by chance, and less so in more dimensions.
+    """
+    step_products = np.diff(np.diff(products, axis=0), axis=1)
+    lengths = np.sqrt(np.diag(step_products).clip(1e-9 * np.abs(products).max() + 1e-30))
+    correlations = step_products / np.outer(lengths, lengths)
+    distant = correlations[np.triu_indices(len(lengths), 2)]
+    return 1 / max(float(np.square(distant).mean()), 1e-3)
+
+
+def _sign_test(larger: FloatArray, smaller: FloatArray, least_z: float = _SIGN_TEST_Z) -> float:
     """The z of `larger` exceeding `smaller` more than half of the time; 0 if not significant."""
     differences = larger - smaller
     rounding = 1e-5 * np.abs(larger).mean() if larger.size else 0.0
     signs = np.sign(differences[np.abs(differences) > rounding])
     z = signs.sum() / np.sqrt(max(len(signs), 1))
-    return float(z) if z > _SIGN_TEST_Z else 0.0
+    return float(z) if z > least_z else 0.0
 
 
 def chain_strength(distances: FloatArray, runs: IntArray) -> float:
@@ -36,13 +56,12 @@ def chain_strength(distances: FloatArray, runs: IntArray) -> float:
         Each row lists consecutive items.
     """
     strengths = []
-    # Every second item too, for frames that are held or noisy.
-    for step in (1, 2):
+    for step, least_z in _CHAIN_Z_BY_STEP.items():
         first = runs[:, : -2 * step]
         middle = runs[:, step:-step]
         last = runs[:, 2 * step :]
         inner = np.maximum(distances[first, middle], distances[middle, last])
-        strengths.append(_sign_test(distances[first, last], inner))
+        strengths.append(_sign_test(distances[first, last], inner, least_z))
     return max(strengths)
 
 
