@@ -5,6 +5,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from whatwhere._utils.errors import InputError, first_line
 
@@ -32,3 +33,12 @@ def reading(path: Path, *others: type[Exception]) -> Iterator[None]:
         raise InputError(
             f"{path} is damaged or cut off ({first_line(error)}); download it again."
         ) from error
+
+
+@contextlib.contextmanager
+def open_hdf5(path: Path) -> Iterator[Any]:
+    """An h5py file, whose faults are reported as by `reading`."""
+    import h5py
+
+    with reading(path), h5py.File(path) as file:
+        yield file

@@ -32,7 +32,7 @@ def with_lag(dataset: Dataset, lag: float | str) -> Dataset:
     for name, subject in dataset.subjects.items():
         if not isinstance(subject, Recording):
             raise InputError(f"A lag needs responses, but {name} has ready matrices.")
-        rebinned = subject.traces is not None and not in_frames
+        rebinned = subject.time_course is not None and not in_frames
         index = np.full(len(dataset.stimuli) + 1, -1)
         for old in np.unique(subject.stimulus[subject.stimulus >= 0]):
             stimulus = dataset.stimuli[old]
@@ -49,7 +49,11 @@ def with_lag(dataset: Dataset, lag: float | str) -> Dataset:
                 dropped.add(old)
             else:
                 index[old] = stimuli.setdefault(stimulus, len(stimuli))
-        responses = subject.traces.bin(amount) if subject.traces and rebinned else subject.responses
+        responses = (
+            subject.time_course.bin(amount)
+            if subject.time_course and rebinned
+            else subject.responses
+        )
         subjects[name] = replace(subject, stimulus=index[subject.stimulus], responses=responses)
     if not stimuli:
         raise InputError(f"A lag of {lag} is longer than the movie; a bare number is in seconds.")

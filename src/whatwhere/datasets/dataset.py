@@ -2,78 +2,33 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Protocol, Self
+from typing import Any, Self
 
 import numpy as np
 
 from whatwhere._io.labelled_arrays import ORIENTATIONS
-from whatwhere._storage.hashing import digest
-from whatwhere._utils.arrays import FloatArray, IntArray
 from whatwhere._utils.errors import require_known
 from whatwhere.datasets import from_memory
+from whatwhere.datasets.recording import (
+    Matrices,
+    Matrix,
+    Recording,
+    Space,
+    responses_digest,
+    units_by_area,
+)
 from whatwhere.datasets.stimuli.collect import Stimulus, with_white
-from whatwhere.datasets.traces import Traces
 
-
-class Responses(Protocol):
-    """(n_trials, n_units), read as ``responses[:, units]``: an array, or a large file."""
-
-    @property
-    def shape(self) -> tuple[int, ...]: ...
-
-    def __getitem__(self, index: tuple[slice, IntArray], /) -> FloatArray: ...
-
-
-@dataclass(frozen=True)
-class Space:
-    """Where each unit lies: in a volume, or on fsaverage's surface."""
-
-    index: IntArray
-    """(n_units,) into the flattened `shape`."""
-    shape: tuple[int, ...]
-    """(X, Y, Z); or (2, n_vertices), the left hemisphere first."""
-    outline: IntArray
-    """(n_units,) the number of each unit's stream, for drawing borders; 0 for none."""
-    affine: FloatArray | None = None
-
-
-def responses_digest(responses: Responses) -> str:
-    """Of an array's content. Responses that are read from files have a `digest`."""
-    return digest(responses) if isinstance(responses, np.ndarray) else responses.digest  # type: ignore[attr-defined]
-
-
-@dataclass(frozen=True)
-class Recording:
-    """One subject's trials: in the order of their onsets if those are known, else as given."""
-
-    stimulus: IntArray
-    """(n_trials,) indices into the data set's stimuli; -1 leaves a trial out."""
-    responses: Responses
-    """NaN marks what was not recorded."""
-    areas: Mapping[str, IntArray]
-    """The units of each area. Areas may overlap."""
-    noise_ceiling: FloatArray | None = None
-    """(n_units,) the share of variance that can be explained; NaN where the data set is silent."""
-    traces: Traces | None = None
-    """What `responses` was binned from."""
-    snr: FloatArray | None = None
-    """(n_units,) signal deviation over noise deviation, where the data set states it."""
-    space: Space | None = None
-
-
-@dataclass(frozen=True)
-class Matrix:
-    stimuli: IntArray
-    """(n,) rising indices into the data set's stimuli."""
-    similarity: FloatArray
-    """(n, n); larger is more alike, and NaN marks a pair that is missing."""
-
-
-@dataclass(frozen=True)
-class Matrices:
-    """One subject's ready similarity matrices."""
-
-    areas: Mapping[str, Matrix]
+__all__ = [
+    "Dataset",
+    "Matrices",
+    "Matrix",
+    "Recording",
+    "Space",
+    "as_names",
+    "responses_digest",
+    "units_by_area",
+]
 
 
 @dataclass(frozen=True, repr=False)
@@ -258,9 +213,3 @@ class Dataset:
 def as_names(names: str | Sequence[str] | None) -> Sequence[str] | None:
     """One name stands for a list of one."""
     return [names] if isinstance(names, str) else names
-
-
-def units_by_area(areas: Sequence[str]) -> dict[str, IntArray]:
-    """A unit whose area is empty belongs to none."""
-    labels = np.asarray(areas, str)
-    return {str(area): np.flatnonzero(labels == area) for area in dict.fromkeys(labels) if area}

@@ -1,17 +1,15 @@
-"""Opening a data set, whatever its layout."""
+"""Opening a data set, whatever its format."""
 
+import dataclasses
 import os
-from collections.abc import Collection, Sequence
-from dataclasses import fields, replace
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from whatwhere._storage.cache import Cache, open_cache
 from whatwhere._utils.errors import InputError, some
 from whatwhere.datasets.dataset import Dataset, as_names
-from whatwhere.datasets.readers import algonauts
-from whatwhere.datasets.readers.allen import reader as allen
-from whatwhere.datasets.readers.folder import reader as folder
-from whatwhere.datasets.readers.nsd import reader as nsd
+from whatwhere.datasets.readers import READERS, Reader
 from whatwhere.datasets.stimuli.collect import with_white
 
 
@@ -20,61 +18,100 @@ def load_dataset(
     *,
     subjects: Sequence[str] | None = None,
     areas: Sequence[str] | None = None,
+    format: str | None = None,
+    window: tuple[float, float] | None = None,
     white: float | None = None,
+    cache: bool | Cache = True,
     **options: Any,
 ) -> Dataset:
-    """Read your folder, Allen, NSD or Algonauts 2023, told apart by their layout.
+    """Read a data set: your folder, Allen, NSD or Algonauts 2023.
 
     Stimuli are matched by id here, and decoded when a model needs them.
 
     Parameters
     ----------
     path
-        The folder, or a data set that is already loaded.
-    subjects, areas
-        Only these. By default all.
+        The data set's folder or file, or a data set that is already loaded.
+    subjects
+        Only these subjects. By default all.
+    areas
+        Only these areas. By default all.
+    format
+        The data set's format: folder, allen, nsd, algonauts, or one that was added. By default the
+        one that its files match.
+    window
+        Start and stop of the response, in seconds after each onset, for continuous traces. By
+        default each trial's duration.
     white
         The stored value that is white, in images of more than 8 bits.
+    cache
+        Keep what is slow to prepare for later calls.
     **options
-        For your folder, `variable`: the array to read from files that hold several, such as
-        "data.responses", or a list of such names; and `orientation`: "trials-by-units" or
-        "units-by-trials", for responses that are square. For NSD, `space`: "func1pt8mm" or
-        "fsaverage". For Allen, `stimulus` ("natural_movie_one", "natural_scenes" ...), `signal`
-        ("events" or "dff"), `depths` ("175-275" or "any") and `cre`.
+        For the format's reader. A folder takes `variable`, `vector` and `orientation`; NSD takes
+        `space`; Allen takes `stimulus`, `signal`, `depths`, `cre` and `as_authors`. The manual's
+        page on each format describes them.
 
     Returns
     -------
     Dataset
+
+    Examples
+    --------
+    >>> from pathlib import Path
+    >>> import numpy as np
+    >>> import whatwhere as ww
+    >>> mouse = Path("recordings/mouse1")
+    >>> mouse.mkdir(parents=True)
+    >>> np.save(mouse / "responses.npy", np.arange(6.0).reshape(3, 2))
+    >>> _ = (mouse / "trials.csv").write_text("stimulus\\ncat\\ndog\\ncat\\n")
+    >>> _ = (mouse / "units.csv").write_text("area\\nV1\\nMT\\n")
+    >>> ww.load_dataset("recordings", areas=["MT"])
+    Dataset('recordings', 2 stimuli, subjects=['mouse1'], areas=['MT'])
     """
     subjects = as_names(subjects)
     areas = as_names(areas)
     if isinstance(path, Dataset):
-        _require_options(options, ())
-        dataset = path.select(subjects, areas)
+        too_late = [*options] if format is None else ["format", *options]
+        if too_late:
+            raise InputError(
+                f"The data set {path.name} is loaded already, so it has no choice of "
+                f"{some(too_late)}. A reader's options go to the call that is given its path."
+            )
+        dataset = path
     else:
-        dataset = _read(Path(path).expanduser(), subjects, areas, options).select(subjects, areas)
-    return replace(dataset, stimuli=with_white(dataset.stimuli, white))
+        location = Path(path).expanduser()
+        if not location.exists():
+            raise InputError(f"The data set {location} is not a folder or a file.")
+        reader = _make_reader(format or _matching_format(location), options)
+        dataset = reader.read(location, subjects=subjects, areas=areas, cache=open_cache(cache))
+    dataset = dataset.select(subjects, areas)
+    if window is not None:
+        if not hasattr(window, "__len__") or isinstance(window, str) or len(window) != 2:
+            raise InputError(
+                f"The window must be a start and a stop in seconds, as in (0.07, 0.17), not {window!r}."
+            )
+        dataset = dataset.window(*window)
+    return dataclasses.replace(dataset, stimuli=with_white(dataset.stimuli, white))
 
 
-def _read(
-    root: Path, subjects: Sequence[str] | None, areas: Sequence[str] | None, options: dict[str, Any]
-) -> Dataset:
-    if not root.is_dir():
-        raise InputError(f"The data set {root} is not a folder.")
-    if nsd.is_nsd(root):
-        _require_options(options, ["space"])
-        return nsd.read_nsd(root, subjects, options.get("space"))
-    if allen.is_allen(root):
-        _require_options(options, [field.name for field in fields(allen.Choice)])
-        return allen.read_allen(root, subjects, areas, allen.Choice(**options))
-    if algonauts.is_algonauts(root):
-        _require_options(options, ())
-        return algonauts.read_algonauts(root, subjects)
-    _require_options(options, folder.OPTIONS)
-    return folder.read_folder(root, subjects, **options)
+def _matching_format(path: Path) -> str:
+    formats = [name for name, reader in READERS.items() if reader.matches(path)]
+    if len(formats) > 1:
+        raise InputError(
+            f"{path} matches several formats: {some(formats)}. Name one, as in --format "
+            f"{formats[0]} (in Python, format='{formats[0]}')."
+        )
+    # The folder's reader explains what is missing.
+    return formats[0] if formats else "folder"
 
 
-def _require_options(options: dict[str, Any], known: Collection[str]) -> None:
+def _make_reader(format: str, options: dict[str, Any]) -> Reader:
+    reader = READERS[format]
+    known = [field.name for field in dataclasses.fields(reader)]  # type: ignore[arg-type]
     unknown = [name for name in options if name not in known]
     if unknown:
-        raise InputError(f"This kind of data set has no choice of {some(unknown)}.")
+        raise InputError(
+            f"A data set of the format '{format}' has no choice of {some(unknown)}. Its options "
+            f"are: {some(known, 20) or 'none'}."
+        )
+    return reader(**options)

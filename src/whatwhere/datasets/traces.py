@@ -1,41 +1,79 @@
-"""Continuous traces, binned into trials."""
+"""Continuous traces, as the time course of a recording."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from whatwhere._utils.arrays import FloatArray
+from whatwhere._utils.arrays import FloatArray, IntArray
+from whatwhere._utils.parallel import spans
+from whatwhere.datasets.recording import Responses, Seconds
 
-# Onsets written with few digits must not lose the sample that they fall on.
-_ROUNDING = 1e-3
+_ROUNDING_SAMPLES = 1e-3
+"""Onsets written with few digits must not lose the sample that they fall on."""
+_VALUES_AT_ONCE = 1 << 26
 
 
 @dataclass(frozen=True)
 class Traces:
-    """All times are in seconds, on one clock."""
+    """Samples of all units, and the trials' onsets. All times are in seconds, on one clock."""
 
-    values: FloatArray
-    """(n_samples, n_units)"""
+    values: Responses
+    """(n_samples, n_units); a large file is read a few units at a time."""
     times: FloatArray
-    """(n_samples,), rising."""
+    """(n_samples,) rising."""
     onsets: FloatArray
-    durations: FloatArray
+    """(n_trials,)"""
 
-    def bin(self, lag: float = 0.0) -> FloatArray:
-        """(n_trials, n_units): the mean from each onset plus `lag`; NaN where no sample falls."""
-        start = self.onsets + lag - _ROUNDING * np.median(np.diff(self.times))
-        first, stop = np.searchsorted(self.times, [start, start + self.durations])
-        binned = np.empty((len(start), self.values.shape[1]))
-        for trial, (a, b) in enumerate(zip(first, stop, strict=True)):
-            window = self.values[a:b]
-            with np.errstate(invalid="ignore"):
-                binned[trial] = np.nansum(window, 0, np.float64) / (~np.isnan(window)).sum(axis=0)
-        return binned
+    @property
+    def sample_seconds(self) -> float:
+        return float(np.median(np.diff(self.times)))
+
+    @property
+    def recorded_seconds(self) -> float:
+        return float(self.times[-1] - self.times[0]) + self.sample_seconds
+
+    def sample_ranges(self, start: Seconds, stop: Seconds) -> IntArray:
+        """(n_trials, 2) each window's first sample, and the one after its last."""
+        onsets = self.onsets - _ROUNDING_SAMPLES * self.sample_seconds
+        return np.searchsorted(self.times, np.column_stack([onsets + start, onsets + stop]))
+
+    def mean(self, start: Seconds, stop: Seconds) -> FloatArray:
+        """(n_trials, n_units) the mean of each window; NaN where no sample falls in it."""
+        ranges = self.sample_ranges(start, stop)
+        if isinstance(self.values, np.ndarray):
+            return _window_means(self.values, ranges)
+        n_samples, n_units = self.values.shape
+        batches = spans(n_units, max(1, _VALUES_AT_ONCE // n_samples))
+        units = np.arange(n_units)
+        return np.hstack([_window_means(self.values[:, units[part]], ranges) for part in batches])
+
+    def describe(self, start: Seconds, stop: Seconds) -> str:
+        ranges = self.sample_ranges(start, stop)
+        is_covered = np.zeros(len(self.times), bool)
+        for first, after in ranges:
+            is_covered[first:after] = True
+        return (
+            f"The median window lasts {np.median(stop - start):.3g} s and holds "
+            f"{np.median(np.diff(ranges)):g} samples. The onsets run from {self.onsets.min():g} to "
+            f"{self.onsets.max():g} s, and the windows cover {is_covered.mean():.1%} of the "
+            f"recording's {self.recorded_seconds:g} s."
+        )
+
+
+def _window_means(values: FloatArray, ranges: IntArray) -> FloatArray:
+    """From (n_samples, n_units) and (n_trials, 2) to (n_trials, n_units), passing over NaN."""
+    means = np.empty((len(ranges), values.shape[1]))
+    for trial, (first, after) in enumerate(ranges):
+        window = values[first:after]
+        n_recorded = (~np.isnan(window)).sum(axis=0)
+        with np.errstate(invalid="ignore"):
+            means[trial] = np.nansum(window, axis=0, dtype=np.float64) / n_recorded
+    return means
 
 
 def until_next_onset(onsets: FloatArray) -> FloatArray:
-    """Durations where none are given: up to the next onset, but no longer than the usual gap."""
+    """(n_trials,) durations where none are given: to the next onset, or the median gap if shorter."""
     distinct, index = np.unique(onsets, return_inverse=True)
     gaps = np.diff(distinct)
-    usual = np.median(gaps) if len(gaps) else np.nan
-    return np.minimum(np.append(gaps, usual), usual)[index]
+    usual_gap = np.median(gaps) if len(gaps) else np.nan
+    return np.minimum(np.append(gaps, usual_gap), usual_gap)[index]

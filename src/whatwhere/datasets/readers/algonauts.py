@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from whatwhere._io.array_files import LargeNpy
 from whatwhere._io.reading import reading
+from whatwhere._storage.cache import Cache
 from whatwhere._storage.hashing import digest, file_stamp
 from whatwhere._utils import references
 from whatwhere._utils.arrays import FloatArray, IntArray
@@ -133,3 +134,20 @@ def _recording(folder: Path, files: dict[int, Path]) -> Recording:
             )
         space = nsd_regions.space(np.flatnonzero(covered)[columns], covered.shape, areas)
     return Recording(shown, Hemispheres(paths, columns), areas, space=space)
+
+
+@dataclass(frozen=True)
+class AlgonautsReader:
+    """The training split of the Algonauts 2023 challenge."""
+
+    matches = staticmethod(is_algonauts)
+
+    def read(
+        self,
+        path: Path,
+        *,
+        subjects: Sequence[str] | None,
+        areas: Sequence[str] | None,
+        cache: Cache,
+    ) -> Dataset:
+        return read_algonauts(path, subjects)

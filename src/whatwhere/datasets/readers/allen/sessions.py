@@ -1,15 +1,16 @@
 """One two-photon experiment of the Allen Brain Observatory, in NWB 1 or NWB 2."""
 
+import contextlib
 import json
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import h5py
 import numpy as np
 
-from whatwhere._io.reading import reading
+from whatwhere._io.reading import open_hdf5, reading
 from whatwhere._storage.cache import Cache
 from whatwhere._storage.hashing import digest, file_stamp
 from whatwhere._utils.arrays import FloatArray, IntArray, Pixels
@@ -19,7 +20,16 @@ INDEX = "ophys_experiments.json"
 SCENES = "natural_scenes"
 UNKNOWN_MOUSE = "unknown"
 """One subject for all experiments that name no mouse: they cannot be counted as independent."""
-_PIPELINE = "processing/brain_observatory_pipeline"
+NO_EVENTS = "without events (--signal dff reads them)"
+
+_NWB1_PIPELINE = "processing/brain_observatory_pipeline"
+_NWB1_PLANE = "general/optophysiology/imaging_plane_1"
+_NWB1_DFF = f"{_NWB1_PIPELINE}/DfOverF/imaging_plane_1"
+_NWB1_CELLS = f"{_NWB1_PIPELINE}/ImageSegmentation/cell_specimen_ids"
+_NWB2_PLANE = "general/optophysiology/ImagingPlane"
+_NWB2_DFF = "processing/ophys/DfOverF/DfOverF"
+_NWB2_EVENTS = "processing/ophys/DfOverF/DfOverFEvents/data"
+_NWB2_CELLS = "processing/ophys/ImageSegmentation/PlaneSegmentation/id"
 
 
 @dataclass(frozen=True)
@@ -27,14 +37,55 @@ class Experiment:
     """What is known without reading the traces. Unknown values are empty, or None."""
 
     id: str
-    area: str
-    depth: int | None
-    cre: str
-    mouse: str
+    area: str = ""
+    depth: int | None = None
+    """In micrometres."""
+    cre: str = ""
+    mouse: str = ""
     failed: bool = False
     kind: str = ""
+    """The kind of session, such as "three_session_A"."""
     has_container: bool = True
     """False where the index lists it without one, so that its quality is not on record."""
+
+
+@dataclass(frozen=True)
+class Session:
+    """An experiment's traces, over the stretch in which one stimulus was shown."""
+
+    cells: IntArray
+    """(n_cells,) ids, which are the same in a cell's other experiments."""
+    traces: FloatArray
+    """(n_samples, n_cells)"""
+    times: FloatArray
+    """(n_samples,) in seconds."""
+    shown: IntArray
+    """(n_presentations,) the number of the frame or scene, from 0."""
+    onsets: FloatArray
+    """(n_presentations,) rising, on the clock of `times`."""
+
+
+class UnusableSessionError(Exception):
+    """The experiment lacks what was asked for. The message completes "3 experiments are ..."."""
+
+
+def is_observatory_file(path: Path) -> bool:
+    """Whether an NWB file holds the Observatory's pipeline, or its traces and its first movie."""
+    with contextlib.suppress(InputError), open_hdf5(path) as file:
+        if _NWB1_PIPELINE in file:
+            return True
+        return _NWB2_DFF in file and _presentations(file, "natural_movie_one") is not None
+    return False
+
+
+def read_index(path: Path) -> dict[str, Experiment]:
+    """Experiments by id. The index also lists other projects', which may lack any field."""
+    with reading(path):
+        records = json.loads(path.read_text("utf-8"))
+        if not isinstance(records, list):
+            raise ValueError("it is not a list of experiments")
+    listed = [_listed_experiment(record) for record in records if _field(record, "id") is not None]
+    return {experiment.id: experiment for experiment in listed}
 
 
 def _field(record: Any, *keys: str) -> Any:
@@ -63,137 +114,115 @@ def _listed_experiment(record: dict[str, Any]) -> Experiment:
     )
 
 
-def read_index(path: Path) -> dict[str, Experiment]:
-    """By id. The index also lists other projects' experiments, which may lack any field."""
-    with reading(path):
-        records = json.loads(path.read_text("utf-8"))
-        if not isinstance(records, list):
-            raise ValueError("it is not a list of experiments")
-    listed = [_listed_experiment(record) for record in records if _field(record, "id") is not None]
-    return {experiment.id: experiment for experiment in listed}
-
-
-def _text(file: h5py.File, *names: str) -> str:
-    value = next((file[name][()] for name in names if name in file), b"")
-    return (value.decode() if isinstance(value, bytes) else str(value)).strip()
-
-
-def describe(path: Path, index: dict[str, Experiment]) -> Experiment:
-    """From the index, and from the file whatever the index does not state."""
-    named = re.search(r"ses-(\d+)|^(\d+)$", path.stem)
-    number = (named[1] or named[2]) if named else ""
-    listed = index.get(number)
+def identify_experiment(path: Path, index: dict[str, Experiment]) -> Experiment:
+    """A file's experiment: from the index, and from the file whatever the index does not state."""
+    in_name = re.search(r"ses-(\d+)|^(\d+)$", path.stem)
+    experiment_id = (in_name[1] or in_name[2]) if in_name else ""
+    listed = index.get(experiment_id)
     if listed and all((listed.area, listed.depth, listed.cre, listed.mouse)):
         return listed
-    with reading(path), h5py.File(path) as file:
-        # A path, as two folders may each hold a session.nwb.
-        number = number or _text(file, "general/session_id") or str(path)
-        plane = "general/optophysiology/imaging_plane_1"
-        area = _text(file, f"{plane}/location", "general/optophysiology/ImagingPlane/location")
-        depth = re.search(r"\d+", _text(file, f"{plane}/imaging depth"))
-        cre = _text(file, "general/subject/genotype").split(";")[0].split("/")[0].strip()
+    with open_hdf5(path) as file:
+        # The whole path, as two folders may each hold a session.nwb.
+        experiment_id = experiment_id or _text(file, "general/session_id") or str(path)
+        area = _text(file, f"{_NWB1_PLANE}/location", f"{_NWB2_PLANE}/location")
+        depth = re.search(r"\d+", _text(file, f"{_NWB1_PLANE}/imaging depth"))
+        genotype = _text(file, "general/subject/genotype")
         mouse = _text(file, "general/subject/subject_id")
-    listed = index.get(number) or Experiment(number, "", None, "", "")
+    listed = index.get(experiment_id) or Experiment(experiment_id)
     return replace(
         listed,
         area=listed.area or area,
         depth=listed.depth or (int(depth[0]) if depth else None),
-        cre=listed.cre or cre,
+        cre=listed.cre or re.split("[;/]", genotype)[0].strip(),
         mouse=listed.mouse or mouse or UNKNOWN_MOUSE,
     )
 
 
-@dataclass(frozen=True)
-class Session:
-    cells: IntArray
-    traces: FloatArray
-    """(n_samples, n_cells), over the stretch in which the stimulus was shown."""
-    times: FloatArray
-    shown: IntArray
-    onsets: FloatArray
-    """Of each frame or scene, rising, on the clock of `times`."""
+def _text(file: Any, *names: str) -> str:
+    """The first of these fields that the file has."""
+    value = next((file[name][()] for name in names if name in file), b"")
+    return (value.decode() if isinstance(value, bytes) else str(value)).strip()
 
 
-def read_session(path: Path, number: str, stimulus: str, signal: str) -> Session | str:
-    """Or why it cannot serve: "" if it did not show `stimulus`, or that it has no events."""
-    # A tenth of the events is wanted, but their archive can only be unpacked whole.
-    cache = Cache()
-    archive = _events_beside(path, number) if signal == "events" else None
+def read_session(
+    path: Path, experiment_id: str, stimulus: str, signal: str, cache: Cache
+) -> Session:
+    """Cached, since a tenth of the events is wanted but their archive can only be unpacked whole."""
+    archive = next(_event_archives(path, experiment_id), None) if signal == "events" else None
     stamps = [file_stamp(source) for source in (path, archive) if source]
     key = digest("session-1", stamps, stimulus, signal)
-    if known := cache.load(key):
-        return Session(**known)
-    session = _read_session(path, archive, stimulus, signal)
-    return session if isinstance(session, str) else Session(**cache.store(key, vars(session)))
+    arrays = cache.arrays(key, lambda: vars(_read_session(path, archive, stimulus, signal)))
+    return Session(**arrays)
 
 
-def _read_session(path: Path, archive: Path | None, stimulus: str, signal: str) -> Session | str:
-    with reading(path), h5py.File(path) as file:
-        names = (f"stimulus/presentation/{stimulus}{ending}" for ending in ("_stimulus", ""))
-        if (group := next((file[name] for name in names if name in file), None)) is None:
-            return ""
-        order = np.argsort(onsets := group["timestamps"][()], kind="stable")
-        first_version = _PIPELINE in file
-        dff = file[
-            f"{_PIPELINE}/DfOverF/imaging_plane_1"
-            if first_version
-            else "processing/ophys/DfOverF/DfOverF"
-        ]
-        cells = file[
-            f"{_PIPELINE}/ImageSegmentation/cell_specimen_ids"
-            if first_version
-            else "processing/ophys/ImageSegmentation/PlaneSegmentation/id"
-        ][()]
-        stored: Any = dff["data"]
-        if signal == "events":
-            stored = (
-                archive and _read_events(archive)
-                if first_version
-                else file.get("processing/ophys/DfOverF/DfOverFEvents/data")
-            )
-            if stored is None:
-                return "has no events"
+def _event_archives(path: Path, experiment_id: str) -> Iterator[Path]:
+    """NWB 1 files have their events in a file beside them, or in AllenSDK's folder."""
+    for folder in (path.parent, path.parent.parent / "ophys_experiment_events"):
+        archive = folder / f"{Path(experiment_id).stem}_events.npz"
+        if archive.exists():
+            yield archive
+
+
+def _presentations(file: Any, stimulus: str) -> Any:
+    """The group that tells which frame was shown when, or None."""
+    names = [f"stimulus/presentation/{stimulus}{ending}" for ending in ("_stimulus", "")]
+    return next((file[name] for name in names if name in file), None)
+
+
+def _read_session(path: Path, archive: Path | None, stimulus: str, signal: str) -> Session:
+    with open_hdf5(path) as file:
+        presentations = _presentations(file, stimulus)
+        if presentations is None:
+            raise UnusableSessionError(f"without {stimulus}")
+        onsets = presentations["timestamps"][()]
+        shown = presentations["data"][()].astype(np.int64)
+
+        is_nwb1 = _NWB1_PIPELINE in file
+        dff = file[_NWB1_DFF if is_nwb1 else _NWB2_DFF]
+        cells = file[_NWB1_CELLS if is_nwb1 else _NWB2_CELLS][()]
         times = dff["timestamps"][()]
-        if stored.shape != (
-            (len(cells), len(times)) if first_version else (len(times), len(cells))
-        ):
+        if signal == "dff":
+            stored = dff["data"]
+        elif is_nwb1 and archive:
+            stored = _read_events(archive)
+        elif _NWB2_EVENTS in file:
+            stored = file[_NWB2_EVENTS]
+        else:
+            raise UnusableSessionError(NO_EVENTS)
+
+        expected_shape = (len(cells), len(times)) if is_nwb1 else (len(times), len(cells))
+        if stored.shape != expected_shape:
             raise InputError(
                 f"The {signal} of {path} have shape {stored.shape}, for {len(cells)} cells and "
                 f"{len(times):,} samples."
             )
-        span = slice(*np.searchsorted(times, [onsets.min() - 1, onsets.max() + 1]))
-        traces = stored[:, span].T if first_version else stored[span]
-        return Session(
-            cells.astype(np.int64),
-            traces.astype(np.float32),
-            times[span],
-            group["data"][()][order].astype(np.int64),
-            onsets[order],
-        )
-
-
-def _events_beside(path: Path, number: str) -> Path | None:
-    folders = (path.parent, path.parent.parent / "ophys_experiment_events")
-    name = f"{Path(number).stem}_events.npz"
-    return next(filter(Path.exists, (folder / name for folder in folders)), None)
+        stretch = slice(*np.searchsorted(times, [onsets.min() - 1, onsets.max() + 1]))
+        traces = stored[:, stretch].T if is_nwb1 else stored[stretch]
+    order = np.argsort(onsets, kind="stable")
+    return Session(
+        cells=cells.astype(np.int64),
+        traces=traces.astype(np.float32),
+        times=times[stretch],
+        shown=shown[order],
+        onsets=onsets[order],
+    )
 
 
 def _read_events(archive: Path) -> FloatArray:
+    """(n_cells, n_samples)"""
     with reading(archive), archive.open("rb") as file:
         return np.load(file, allow_pickle=False)["ev"]
 
 
 def read_template(path: Path, stimulus: str) -> Pixels:
     """(n_frames or n_scenes, height, width), grey."""
-    with reading(path), h5py.File(path) as file:
+    with open_hdf5(path) as file:
         templates = file["stimulus/templates"]
-        if (scenes := templates.get(f"{stimulus}_template")) is not None:
+        scenes = templates.get(f"{stimulus}_template")
+        if scenes is not None:
+            names = [name for name in scenes if name.startswith("NaturalScene")]
             # The numbers in the names are not padded with zeros.
-            names = sorted(
-                (name for name in scenes if name.startswith("NaturalScene")),
-                key=lambda name: int(name[12:]),
-            )
+            names.sort(key=lambda name: int(name.removeprefix("NaturalScene")))
             return np.stack([scenes[name][()] for name in names]).astype(np.uint8)
-        return templates[f"{stimulus}_image_stack" if _PIPELINE in file else stimulus]["data"][
-            ()
-        ].astype(np.uint8, copy=False)
+        name = f"{stimulus}_image_stack" if _NWB1_PIPELINE in file else stimulus
+        return templates[name]["data"][()].astype(np.uint8, copy=False)

@@ -2,14 +2,16 @@
 
 import unicodedata
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 
 from whatwhere._io import images, tables
 from whatwhere._io.labelled_arrays import ORIENTATIONS, with_numbering
 from whatwhere._io.tables import Table, read_table
+from whatwhere._storage.cache import Cache
 from whatwhere._utils.arrays import FloatArray, IntArray
 from whatwhere._utils.errors import InputError, require_known, some
 from whatwhere.datasets import labels
@@ -249,10 +251,9 @@ class _Reader:
         names = units.text("area", optional=True)
         return Recording(
             stimulus[order],
-            traces.bin() if traces else in_order(fitted.values, order),
+            traces[0].mean(0.0, traces[1]) if traces else in_order(fitted.values, order),
             units_by_area(["" if tables.is_missing(name) else self._area(name) for name in names]),
             _noise_ceiling(units),
-            traces,
         )
 
     def _listed_stimuli(self, table: Table) -> list[Stimulus]:
@@ -334,3 +335,38 @@ def _noise_ceiling(units: Table) -> FloatArray | None:
         "noise_ceiling", ~(ceiling > 1), "must be a share of variance, at most 1, not a percentage"
     )
     return ceiling
+
+
+@dataclass(frozen=True)
+class FolderReader:
+    """Your folder: stimuli/, and a folder of recordings for each subject.
+
+    Parameters
+    ----------
+    variable
+        The array to read from files that hold several, such as data.responses. Give several names
+        if the files differ.
+    vector
+        What a vector of numbers beside the array holds: NAME=stimulus, NAME=trial or NAME=unit for
+        ids, or NAME=other for anything else.
+    orientation
+        Which way round the responses are, if they have as many units as trials and no labels.
+    """
+
+    variable: Sequence[str] | None = None
+    vector: Sequence[str] | None = None
+    orientation: Literal["trials-by-units", "units-by-trials"] | None = None
+
+    @staticmethod
+    def matches(path: Path) -> bool:
+        return False
+
+    def read(
+        self,
+        path: Path,
+        *,
+        subjects: Sequence[str] | None,
+        areas: Sequence[str] | None,
+        cache: Cache,
+    ) -> Dataset:
+        return read_folder(path, subjects, variable=self.variable, orientation=self.orientation)

@@ -65,14 +65,14 @@ def read_traces(values: FloatArray, times: FloatArray, trials: Table) -> tuple[T
         "durations must be in seconds, not milliseconds",
     )
     order = np.argsort(onsets)
-    traces = Traces(values, times, onsets[order], durations[order])
-    n_empty = np.isnan(replace(traces, values=times[:, None]).bin()).sum()
+    traces = Traces(values, times, onsets[order])
+    n_empty = np.isnan(replace(traces, values=times[:, None]).mean(0.0, durations[order])).sum()
     if n_empty > len(trials) / 2:
         raise InputError(
             f"Most trials of {trials.path} hold no sample; onsets and times must both be in seconds."
         )
     note = f"{trials.path.parent.name}: {n_empty:,} trials hold no sample and are left out."
-    return traces, [note] if n_empty else []
+    return (traces, durations[order]), [note] if n_empty else []
 
 
 def check_copies(trials: Table, stimulus: IntArray, responses: FloatArray) -> list[str]:

@@ -5,12 +5,14 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Literal
 
 import h5py
 import numpy as np
 import scipy.io
 
 from whatwhere._io.reading import reading
+from whatwhere._storage.cache import Cache
 from whatwhere._storage.hashing import digest, file_stamp
 from whatwhere._utils import references
 from whatwhere._utils.arrays import FloatArray, IntArray, Pixels
@@ -223,3 +225,28 @@ def _recording(
         snr=snr,
         space=nsd_regions.space(index, grid.shape, areas, affine if space == VOLUME else None),
     )
+
+
+@dataclass(frozen=True)
+class NsdReader:
+    """The Natural Scenes Dataset.
+
+    Parameters
+    ----------
+    space
+        Volumes of 1.8 mm, or the fsaverage surface. By default whichever more subjects have.
+    """
+
+    space: Literal["func1pt8mm", "fsaverage"] | None = None
+
+    matches = staticmethod(is_nsd)
+
+    def read(
+        self,
+        path: Path,
+        *,
+        subjects: Sequence[str] | None,
+        areas: Sequence[str] | None,
+        cache: Cache,
+    ) -> Dataset:
+        return read_nsd(path, subjects, self.space)
