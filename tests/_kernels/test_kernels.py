@@ -1,10 +1,15 @@
 """The CPU kernels, against PyTorch's own operations."""
 
+import threading
+
+import numpy as np
 import pytest
 import torch
 
-from benchmarks import plain_cpc
-from whatwhere._kernels import fused_block, team
+import whatwhere as ww
+from tests.helpers import images
+from tests.support import plain_cpc
+from whatwhere._kernels import fused_block, stem_pool, team
 from whatwhere.models.networks.pathways import Architecture, untrained
 
 
@@ -53,10 +58,29 @@ def test_a_default_of_double_precision_changes_no_feature():
     torch.testing.assert_close(*found)
 
 
-def test_the_team_keeps_order_and_passes_errors_on():
+def test_with_the_kernels_off_the_features_are_the_same(monkeypatch):
+    calls = []
+    for module, name in ((fused_block, "run"), (stem_pool, "pool_and_moments")):
+        kernel = getattr(module, name)
+        monkeypatch.setattr(module, name, lambda *a, f=kernel, **k: calls.append(f) or f(*a, **k))
+    model = untrained(Architecture(depth=2, width=64, size=32), 0).as_model("small")
+    quick = ww.extract(model, images(2), device="cpu", cache=False)
+    assert len(set(calls)) == 2
+    calls.clear()
+    monkeypatch.setenv("WHATWHERE_KERNELS", "0")
+    plain = ww.extract(model, images(2), device="cpu", cache=False)
+    assert not calls
+    for layer, values in plain.items():
+        np.testing.assert_allclose(quick[layer], values, rtol=1e-4, atol=1e-4)
+
+
+def test_the_team_runs_side_by_side_keeps_order_and_passes_errors_on():
     before = torch.get_num_threads()
     torch.set_num_threads(3)
     try:
+        # Each waits until all three have come, so one thread alone would time out.
+        meeting = threading.Barrier(3, timeout=20)
+        assert sorted(team.team_map(lambda _: meeting.wait(), range(3))) == [0, 1, 2]
         assert team.team_map(lambda n: 2 * n, range(50)) == list(range(0, 100, 2))
         with pytest.raises(ZeroDivisionError):
             team.team_map(lambda n: 1 / n, range(-20, 20))

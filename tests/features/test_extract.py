@@ -11,7 +11,7 @@ from torch import nn
 import whatwhere as ww
 from tests.helpers import images, numbered_frames, raw, small_cnn
 from whatwhere.features import extractor
-from whatwhere.features.extractor import Extractor
+from whatwhere.features.forward import ForwardPasses
 
 
 def test_equals_a_plain_forward_pass_and_keeps_negative_values():
@@ -58,13 +58,9 @@ def test_each_output_appears_once_under_its_own_name():
 
 def test_images_and_clips_go_through_either_kind_of_model():
     clip = numbered_frames(15, 8)[None]
-    assert (ww.extract(raw(frames=5), clip)["output"][0, 0, :, 0, 0] * 255).round().tolist() == [
-        0,
-        3,
-        6,
-        9,
-        12,
-    ]
+    for sampling, frames in {"windows": [5, 6, 7, 8, 9], "even": [0, 3, 6, 9, 12]}.items():
+        seen = ww.extract(raw(frames=5, sampling=sampling), clip)["output"][0, 0, :, 0, 0]
+        np.testing.assert_allclose(255 * seen, frames, atol=1e-4)
     np.testing.assert_allclose(ww.extract(raw(frames=5), clip[:, 4])["output"] * 255, 4)
     np.testing.assert_allclose(
         ww.extract(raw(), [clip[0], clip[0, 2], clip[0, :3]])["output"][:, 0, 0, 0] * 255,
@@ -92,8 +88,9 @@ def test_an_unknown_layer_lists_the_known_ones():
 
 
 def test_any_change_misses_the_cache(monkeypatch):
-    passes, batches = [], Extractor.batches
-    monkeypatch.setattr(Extractor, "batches", lambda *a: passes.append(1) or batches(*a))
+    passes = []
+    batches = ForwardPasses.batches
+    monkeypatch.setattr(ForwardPasses, "batches", lambda *a: passes.append(1) or batches(*a))
 
     def ran(model, stimuli, **options):
         passes.clear()
@@ -126,7 +123,6 @@ def test_layers_larger_than_the_cache_limit_still_come_whole(monkeypatch, cache)
 
 MEMORY_JOB = """
 import numpy as np, psutil, torch, whatwhere as ww
-from benchmarks.measure import peak_memory
 rng = np.random.default_rng(0)
 images = rng.integers(256, size=(100, 8, 8, 3), dtype=np.uint8)
 data = ww.Dataset.from_arrays(images, rng.random((100, 9)))
@@ -134,7 +130,8 @@ ww.compare("pixels", data)
 budget = psutil.Process().memory_info().rss + 400_000_000
 wide = torch.nn.Sequential(torch.nn.Conv2d(3, 64, 1), torch.nn.ReLU(), torch.nn.Conv2d(64, 64, 1))
 ww.compare(ww.Model(wide, size=160), data, memory=budget)
-print(peak_memory() / budget)
+peak = open("/proc/self/status").read().partition("VmHWM:")[2].split()[0]
+print(1024 * int(peak) / budget)
 """
 
 

@@ -163,3 +163,68 @@ def test_transformers_tokens(kind, has_class_token):
     model = raw(getattr(transformers, f"{kind}Model")(config), size=16)
     full, pooled, cls = readouts(model, "output:last_hidden_state")
     np.testing.assert_array_equal(cls, full[:, 0] if has_class_token else pooled)
+
+
+def written_in(token, patches):
+    tokens = patches.new_zeros(len(patches), 5, 3)
+    tokens[:, 2] = token[0]
+    tokens[:, :2] = patches[:, :2]
+    tokens[:, 3:] = patches[:, 2:]
+    return tokens
+
+
+def in_front(token, patches):
+    return torch.cat([token.expand(len(patches), 1, 3), patches], dim=1)
+
+
+class HomeMade(nn.Module):
+    def __init__(self, join):
+        super().__init__()
+        self.join = join
+        self.embed = nn.Conv2d(3, 3, 4, 4)
+        self.cls_token = nn.Parameter(torch.randn(1, 1, 3))
+        self.block = nn.TransformerEncoderLayer(3, 1, 4, batch_first=True)
+
+    def forward(self, x):
+        return self.block(self.join(self.cls_token, self.embed(x).flatten(2).transpose(1, 2)))
+
+
+@pytest.mark.parametrize(
+    ("join", "index"),
+    [
+        (written_in, 2),
+        (lambda token, patches: in_front(token + patches.mean(1, keepdim=True), patches), 0),
+        (lambda token, patches: in_front(token, patches).flip(1), 4),
+        (lambda token, patches: in_front(token, patches).roll(2, 1), 2),
+        (lambda token, patches: in_front(token, patches)[:, :3], 0),
+        (lambda token, patches: in_front(token, patches)[:, 1:], None),
+    ],
+)
+def test_the_class_token_is_followed_wherever_it_goes(join, index):
+    full, pooled, cls = readouts(raw(HomeMade(join)), "block")
+    np.testing.assert_array_equal(cls, pooled if index is None else full[:, index])
+
+
+@pytest.mark.parametrize(
+    "join",
+    [
+        lambda _, patches: in_front(torch.zeros(1, 1, 3), patches),
+        lambda token, patches: in_front(token, patches)[:, [1, 0, 2, 3, 4]],
+    ],
+)
+def test_a_token_that_may_be_the_class_token_is_asked_about(join):
+    with pytest.raises(ww.InputError, match="class_token=0"):
+        readouts(raw(HomeMade(join)), "block")
+    full, _, cls = readouts(raw(HomeMade(join), class_token=1), "block")
+    np.testing.assert_array_equal(cls, full[:, 1])
+
+
+def test_filters_made_by_broadcasting_and_learned_queries():
+    weights = torch.randn(5, 3, 1, 1)
+    full, pooled, _ = readouts(raw(Apply(lambda x: (x[:, None] * weights).sum(2))), "output")
+    np.testing.assert_allclose(pooled, full.mean(axis=(2, 3)), atol=1e-6)
+
+    queries = torch.randn(6, 3)
+    attend = Apply(lambda x: (queries @ x.flatten(2)).softmax(-1) @ x.flatten(2).transpose(1, 2))
+    full, pooled, _ = readouts(raw(attend), "output")
+    np.testing.assert_allclose(pooled, full.mean(axis=1), atol=1e-6)

@@ -6,8 +6,8 @@ import torch
 from torchvision import models
 
 import whatwhere as ww
-from benchmarks import plain_cpc
 from tests.helpers import images, raw
+from tests.support import plain_cpc
 from whatwhere.models.networks.pathways import Architecture, PathwayNetwork
 from whatwhere.models.networks.stem import Stem
 

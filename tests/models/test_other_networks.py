@@ -3,6 +3,7 @@
 import copy
 import time
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -111,7 +112,8 @@ class Restless(nn.Module):
         self.conv = nn.Conv2d(3, 4, 1)
         self.register_buffer("centre", torch.zeros(4, 1, 1))
         self.n_calls = 0
-        self.seen = []
+        self.seen = {"inputs": []}
+        self.adaptation = SimpleNamespace(gain=np.ones(1))
 
     def train(self, mode=True):
         self.conv.bias.data += 0 if mode else 1
@@ -123,7 +125,9 @@ class Restless(nn.Module):
         maps = self.conv(x) - self.centre + self.n_calls
         self.centre.add_(maps.mean())
         self.n_calls += 1
-        self.seen.append(x)
+        self.seen["inputs"].append(x)
+        self.adaptation.gain *= 0.5
+        maps = maps * self.adaptation.gain.item()
         self.latest = maps
         return maps.squeeze()
 
@@ -136,7 +140,12 @@ def test_a_network_is_left_as_found_and_no_batch_changes_the_next():
     np.testing.assert_allclose(found, output_of(model, stimuli), atol=1e-6)
     torch.testing.assert_close(model.module.state_dict(), before.state_dict(), rtol=0, atol=0)
     assert vars(model.module).keys() == vars(before).keys()
-    assert (model.module.training, model.module.n_calls, model.module.seen) == (True, 0, [])
+    assert (model.module.training, model.module.n_calls, model.module.seen) == (
+        True,
+        0,
+        {"inputs": []},
+    )
+    assert model.module.adaptation.gain == 1
     assert not model.module.conv._forward_hooks
 
 

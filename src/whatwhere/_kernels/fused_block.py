@@ -5,18 +5,20 @@ features are stored.
 """
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 
 from whatwhere._kernels.compilation import bare, inlined
+from whatwhere._kernels.switch import can_take
 from whatwhere._kernels.team import team_spans
 from whatwhere._kernels.vectors import (
     LANES,
     ROWS,
-    can_take,
     in_turn,
     load,
     products,
@@ -43,7 +45,8 @@ class _Planes(NamedTuple):
 
 @functools.cache
 def _planes(n_channels: int, height: int, width: int) -> _Planes:
-    margin, column = -(-(width + 1) // LANES) * LANES, np.arange(height * width) % width
+    margin = math.ceil((width + 1) / LANES) * LANES
+    column = np.arange(height * width) % width
     # An odd number of vectors spreads the planes over the cache.
     size = ((height * width + 2 * margin) // LANES | 1) * LANES
     down, across, channel = np.indices((3, 3, n_channels)).reshape(3, -1)
@@ -56,7 +59,9 @@ def suits(x: Tensor, convolutions: Sequence[nn.Conv3d]) -> bool:
     """Any other input, and a block that was altered, are left to PyTorch to compute or to refuse."""
     if not can_take(x) or x.ndim != 5 or x.shape[3] * x.shape[4] % LANES:
         return False
-    n_in, n_inner, n_taps = x.shape[1], convolutions[0].out_channels, convolutions[0].kernel_size[0]
+    n_in = x.shape[1]
+    n_inner = convolutions[0].out_channels
+    n_taps = convolutions[0].kernel_size[0]
     n_out = convolutions[2].out_channels if len(convolutions) > 3 else n_in
     shapes = [
         (n_inner, n_in, n_taps | 1, 1, 1),
@@ -64,27 +69,44 @@ def suits(x: Tensor, convolutions: Sequence[nn.Conv3d]) -> bool:
         (n_out, n_inner, 1, 1, 1),
         (n_out, n_in, 1, 1, 1),
     ]
-    return n_inner % ROWS == n_out % ROWS == 0 and all(
-        (conv.weight.dtype, conv.weight.shape, conv.padding_mode) == (x.dtype, shape, "zeros")
+    if n_inner % ROWS or n_out % ROWS:
+        return False
+    pairs = zip(convolutions, shapes, strict=False)
+    return all(_is_plain(conv, shape, x.dtype) for conv, shape in pairs)
+
+
+def _is_plain(conv: nn.Conv3d, shape: tuple[int, ...], dtype: torch.dtype) -> bool:
+    """Whether it has weights of `shape`, and keeps its input's size by padding with zeros."""
+    same_padding = tuple(side // 2 for side in shape[2:])
+    return (
+        conv.weight.dtype == dtype
+        and conv.weight.shape == shape
         and conv.stride == conv.dilation == (1, 1, 1)
-        and conv.padding == tuple(side // 2 for side in shape[2:])
-        for conv, shape in zip(convolutions, shapes, strict=False)
+        and conv.padding == same_padding
+        and conv.padding_mode == "zeros"
     )
 
 
 def run(x: Tensor, convolutions: Sequence[tuple[Tensor, Tensor]]) -> Tensor:
     """From (n, C, T, H, W), and the weights and biases of the three convolutions and any skip."""
-    matrices = [own.movedim(1, -1).flatten(1).contiguous().numpy() for own, _ in convolutions]
-    biases = [own.numpy() for _, own in convolutions]
-    weights = (*matrices, np.empty((0, 0), np.float32))[:4]
+    matrices = [weight.movedim(1, -1).flatten(1).contiguous().numpy() for weight, _ in convolutions]
+    biases = [bias.numpy() for _, bias in convolutions]
+    no_skip = np.empty((0, 0), np.float32)
+    weights = (*matrices, no_skip)[:4]
+    # The skip's bias is added at the same point as the third convolution's.
     shifts = (biases[0], biases[1], sum(biases[3:], biases[2]))
-    clips, n_inner = x.contiguous().flatten(3).numpy(), len(weights[0])
-    out, planes = x.new_empty(len(x), len(weights[2]), *x.shape[2:]), _planes(n_inner, *x.shape[3:])
-    maps, terms = out.numpy(), in_turn(max(weights[0].shape[1], n_inner))
+    clips = x.contiguous().flatten(3).numpy()
+    n_inner = len(weights[0])
+    out = x.new_empty(len(x), len(weights[2]), *x.shape[2:])
+    maps = out.numpy()
+    planes = _planes(n_inner, *x.shape[3:])
+    terms = in_turn(max(weights[0].shape[1], n_inner))
 
     def fill(part: slice) -> None:
-        room = (aligned(n) for n in (clips[0].size, 3 * n_inner * planes.size, n_inner * LANES))
-        _fill(clips[part], weights, shifts, planes, (*room, terms), maps[part])
+        packed = aligned(clips[0].size)
+        framed = aligned(3 * n_inner * planes.size)
+        inner = aligned(n_inner * LANES)
+        _fill(clips[part], weights, shifts, planes, (packed, framed, inner, terms), maps[part])
 
     team_spans(fill, len(x))
     return out
@@ -94,6 +116,7 @@ def run(x: Tensor, convolutions: Sequence[tuple[Tensor, Tensor]]) -> Tensor:
 def _to_planes(
     sums: Any, bias: FloatArray, row: int, at: int, planes: _Planes, out: FloatArray
 ) -> None:
+    """Store `ROWS` channels of one run of positions, after bias and ReLU, in all three copies."""
     for i in range(ROWS):
         values = relu(sums[i] + spread(bias, row + i))
         for copy in range(3):
@@ -103,14 +126,19 @@ def _to_planes(
 
 @bare
 def _fill(
-    clips: FloatArray, weights: Any, biases: Any, planes: _Planes, room: Any, out: FloatArray
+    clips: FloatArray, weights: Any, biases: Any, planes: _Planes, buffers: Any, out: FloatArray
 ) -> None:
-    (first, second, third, skip), (packed, framed, inner, terms) = weights, room
-    (n_in, n_frames, area), n_inner = clips.shape[1:], len(first)
+    """From `clips` (n, n_in, T, H * W) to `out` (n, n_out, T, H, W)."""
+    (first, second, third, skip) = weights
+    (packed, framed, inner, terms) = buffers
+    (n_in, n_frames, area) = clips.shape[1:]
+    n_inner = len(first)
     reach = first.shape[1] // n_in // 2
-    of_input, of_inner = terms[:n_in], terms[:n_inner]
+    of_input = terms[:n_in]
+    of_inner = terms[:n_inner]
     for clip in range(len(clips)):
-        x, y = clips[clip], out[clip]
+        x = clips[clip]
+        y = out[clip]
         # To (position, frame, channel), where a frame's neighbours in time lie beside it.
         for plane in range(n_in * n_frames):
             channel, frame = divmod(plane, n_frames)
@@ -118,14 +146,16 @@ def _fill(
                 values = load(x, plane * area + at)
                 store(packed, (at * n_frames + frame * LANES) * n_in + channel * LANES, values)
         for frame in range(n_frames):
-            taps = terms[
-                max(reach - frame, 0) * n_in : (min(n_frames - frame, reach + 1) + reach) * n_in
-            ]
+            # The convolution over time, without the taps that fall outside the clip.
+            first_tap = max(reach - frame, 0)
+            last_tap = min(n_frames - frame, reach + 1) + reach
+            taps = terms[first_tap * n_in : last_tap * n_in]
             for at in range(0, area, LANES):
                 start = (at * n_frames + (frame - reach) * LANES) * n_in
                 for row in range(0, n_inner, ROWS):
                     sums = products(first, row, packed, start, taps)
                     _to_planes(sums, biases[0], row, at, planes, framed)
+            # The 3 x 3 convolution, then the 1 x 1 one and the skip, a run of positions at a time.
             for at in range(0, area, LANES):
                 for row in range(0, n_inner, ROWS):
                     sums = products(second, row, framed, planes.margin + at, planes.window)

@@ -20,12 +20,16 @@ from torch import Tensor
 from torch.nn import functional
 
 from whatwhere._kernels.compilation import bare, inlined
+from whatwhere._kernels.switch import can_take
 from whatwhere._kernels.team import team_spans
-from whatwhere._kernels.vectors import LANES, ROWS, can_take, larger, load, loader, products, store
+from whatwhere._kernels.vectors import LANES, ROWS, larger, load, loader, products, store
 from whatwhere._utils.arrays import FloatArray, IntArray, aligned
 from whatwhere._utils.parallel import one_blas_thread
 
-N_FRAMES, _SIDE, _DEPTH = 5, 7, 16
+N_FRAMES = 5
+_SIDE = 7
+_DEPTH = 16
+"""The values of a pixel: three colours in each frame, and a zero."""
 _ORBITS = np.array(
     [
         [(i, j), (j, 6 - i), (6 - i, 6 - j), (6 - j, i)]
@@ -66,14 +70,20 @@ def pool_and_moments(
         clips.permute(0, 3, 4, 2, 1).flatten(3), (0, 1, 3, 3, 3, 3)
     ).contiguous()
     by_column = signs.view(4, 1, -1).expand(-1, N_FRAMES, -1).flatten()
-    pooled, mean, square = _TurnedPool.apply(pixels, by_column, moments, *_matrices(weight))
-    mean, square = (own.view(4, N_FRAMES, -1).mean(dim=1).flatten() for own in (mean, square))
+    pooled, mean, square = _StemPool.apply(pixels, by_column, moments, *_matrices(weight))
+    mean = _over_frames(mean)
+    square = _over_frames(square)
     turns = pooled.unflatten(3, (4, N_FRAMES, -1))
     if torch.is_grad_enabled():
         maps = turns.movedim(4, 1).flatten(4).movedim(-1, 1)
     else:
         maps = turns.permute(0, 3, 5, 4, 1, 2).contiguous().flatten(1, 2)
     return maps, mean.float(), (square - mean**2).float()
+
+
+def _over_frames(moments: Tensor) -> Tensor:
+    """From one value for each (turn, frame, filter) to the mean for each (turn, filter)."""
+    return moments.view(4, N_FRAMES, -1).mean(dim=1).flatten()
 
 
 def _matrices(weight: Tensor) -> list[Tensor]:
@@ -83,7 +93,8 @@ def _matrices(weight: Tensor) -> list[Tensor]:
     shifted = torch.stack([padded[:, :, 2 * reach - t :][:, :, :N_FRAMES] for t in range(N_FRAMES)])
     taps = functional.pad(shifted.permute(4, 5, 3, 2, 0, 1).flatten(4).flatten(2, 3), (0, 0, 0, 1))
     w0, w1, w2, w3 = taps[_ORBITS[..., 0].T, _ORBITS[..., 1].T].flatten(1, 2)
-    cosine, sine = (w0 - w2) / 2, (w1 - w3) / 2
+    cosine = (w0 - w2) / 2
+    sine = (w1 - w3) / 2
     return [
         torch.cat([taps[3, 3], (w0 + w1 + w2 + w3) / 4]),
         (w0 - w1 + w2 - w3) / 4,
@@ -106,25 +117,35 @@ def _panels(matrices: Sequence[Tensor]) -> tuple[FloatArray, IntArray, IntArray]
     return values, terms, np.searchsorted(panel, np.arange(len(panels) + 1))
 
 
-class _TurnedPool(torch.autograd.Function):
+class _StemPool(torch.autograd.Function):
     """Columns are (turn, frame, filter). Gives the pool, and each column's mean and mean square."""
 
     @staticmethod
     def forward(
         context: Any, pixels: Tensor, signs: Tensor, moments: bool, *matrices: Tensor
     ) -> tuple[Tensor, ...]:
-        n, width, keep = len(pixels), len(signs), any(context.needs_input_grad)
+        n = len(pixels)
+        width = len(signs)
+        keep = any(context.needs_input_grad)
         down, across = ((side - _SIDE) // 2 + 1 for side in pixels.shape[1:3])
         small = ((down + 1) // 2, (across + 1) // 2)
         maps = pixels.new_empty(n * keep, down, across, width)
-        pooled, panels = pixels.new_empty(n, *small, width), _panels(matrices)
+        pooled = pixels.new_empty(n, *small, width)
+        panels = _panels(matrices)
 
         def fill(clips: slice) -> FloatArray:
             sums = np.zeros((2 * moments, width))
             windows = aligned(across * _EDGES[-1]).reshape(across, -1)
             rows = maps.numpy()[clips] if keep else np.empty((1, 3, across, width), np.float32)
-            own = pixels.numpy()[clips], pooled.numpy()[clips]
-            _forward(*own, panels, signs.numpy(), windows, rows, sums)
+            _forward(
+                pixels.numpy()[clips],
+                pooled.numpy()[clips],
+                panels,
+                signs.numpy(),
+                windows,
+                rows,
+                sums,
+            )
             return sums if moments else np.zeros((2, width))
 
         mean, square = torch.from_numpy(sum(team_spans(fill, n)) / (n * down * across))
@@ -132,11 +153,15 @@ class _TurnedPool(torch.autograd.Function):
         return pooled, mean.clone(), square.clone()
 
     @staticmethod
-    def backward(context: Any, of_pooled: Tensor, of_mean: Tensor, of_square: Tensor) -> Any:
-        pixels, signs, maps, pooled = (own.detach().numpy() for own in context.saved_tensors)
-        width, sparse = len(signs), of_pooled.contiguous().numpy()
+    def backward(
+        context: Any, pooled_gradient: Tensor, mean_gradient: Tensor, square_gradient: Tensor
+    ) -> Any:
+        pixels, signs, maps, pooled = (saved.detach().numpy() for saved in context.saved_tensors)
+        width = len(signs)
+        sparse = pooled_gradient.contiguous().numpy()
         count = maps.size // width
-        shift, slope = ((own / count).float().numpy() for own in (of_mean, 2 * of_square))
+        shift = (mean_gradient / count).float().numpy()
+        slope = (2 * square_gradient / count).float().numpy()
 
         def gather(clips: slice) -> list[FloatArray]:
             totals: list[Any] = [0, 0, 0]
@@ -144,38 +169,44 @@ class _TurnedPool(torch.autograd.Function):
             size = max(1, _ROWS_AT_ONCE // math.prod(maps.shape[1:3]))
             windows = np.empty((size, *maps.shape[1:3], _EDGES[-1]), np.float32)
             for start in range(clips.start, clips.stop, size):
-                own = slice(start, min(start + size, clips.stop))
-                out = np.empty_like(maps[own])
-                _spread_back(maps[own], signs, pooled[own], sparse[own], shift, slope, left, out)
+                batch = slice(start, min(start + size, clips.stop))
+                out = np.empty_like(maps[batch])
+                _spread_back(
+                    maps[batch], signs, pooled[batch], sparse[batch], shift, slope, left, out
+                )
                 for clip, row in np.ndindex(out.shape[:2]):
                     _transform(pixels[start + clip], row, windows[clip, row])
                 parts = np.split(windows[: len(out)].reshape(-1, _EDGES[-1]), _EDGES[1:-1], axis=1)
-                of_parts = np.split(out.reshape(-1, width), [width // 4, width // 2], axis=1)
+                parts_gradient = np.split(out.reshape(-1, width), [width // 4, width // 2], axis=1)
                 for index in range(3):
-                    totals[index] += parts[index].T @ of_parts[index]
+                    totals[index] += parts[index].T @ parts_gradient[index]
             return totals
 
         with one_blas_thread():
             shares = team_spans(gather, len(maps))
-        return None, None, None, *(torch.from_numpy(sum(own)) for own in zip(*shares, strict=True))
+        matrices_gradient = [torch.from_numpy(sum(parts)) for parts in zip(*shares, strict=True)]
+        return None, None, None, *matrices_gradient
 
 
 @inlined
 def _to_turns(even: Any, odd: Any, real: Any, imaginary: Any) -> Any:
-    plus, minus = even + odd, even - odd
+    plus = even + odd
+    minus = even - odd
     return plus + real, minus + imaginary, plus - real, minus - imaginary
 
 
 @inlined
 def _to_parts(a: Any, b: Any, c: Any, d: Any) -> Any:
     """The transpose of `_to_turns`."""
-    first, second = a + c, b + d
+    first = a + c
+    second = b + d
     return first + second, first - second, a - c, b - d
 
 
 @inlined
 def _on_orbit(image: FloatArray, corner: int, orbit: int, turn: int) -> Any:
-    down, across = _ORBITS[orbit, turn, 0], _ORBITS[orbit, turn, 1]
+    down = _ORBITS[orbit, turn, 0]
+    across = _ORBITS[orbit, turn, 1]
     return _pixel(image, corner + (down * image.shape[1] + across) * _DEPTH)
 
 
@@ -183,7 +214,8 @@ def _on_orbit(image: FloatArray, corner: int, orbit: int, turn: int) -> Any:
 def _transform(image: FloatArray, row: int, out: FloatArray) -> None:
     """The windows of one row of the output."""
     for column in range(len(out)):
-        corner, start = 2 * (row * image.shape[1] + column) * _DEPTH, column * _EDGES[-1]
+        corner = 2 * (row * image.shape[1] + column) * _DEPTH
+        start = column * _EDGES[-1]
         store(out, start, _pixel(image, corner + 3 * (image.shape[1] + 1) * _DEPTH))
         for orbit in range(len(_ORBITS)):
             parts = _to_parts(
@@ -198,17 +230,24 @@ def _transform(image: FloatArray, row: int, out: FloatArray) -> None:
 
 @inlined
 def _butterflies(values: FloatArray, transposed: bool) -> None:
+    """The four-point transform, in place: from the parts to the turns, or back if `transposed`."""
     n = len(values) // 4
-    a, b, c, d = values, values[n:], values[2 * n :], values[3 * n :]
+    a = values
+    b = values[n:]
+    c = values[2 * n :]
+    d = values[3 * n :]
     for i in range(n):
-        own = a[i], b[i], c[i], d[i]
-        a[i], b[i], c[i], d[i] = _to_parts(*own) if transposed else _to_turns(*own)
+        four = a[i], b[i], c[i], d[i]
+        a[i], b[i], c[i], d[i] = _to_parts(*four) if transposed else _to_turns(*four)
 
 
 @inlined
 def _pool_row(maps: FloatArray, last: int, out: FloatArray) -> None:
+    """One row of the 3 x 3 max pool, whose lowest input is the row `last` of `maps`."""
     n_rows, across, width = maps.shape
-    top, middle, bottom = max(last // 2 * 2 - 1, 0) % n_rows, last // 2 * 2 % n_rows, last % n_rows
+    top = max(last // 2 * 2 - 1, 0) % n_rows
+    middle = last // 2 * 2 % n_rows
+    bottom = last % n_rows
     for column in range(len(out)):
         for step in range(0, width, LANES):
             start = min(step, width - LANES)
@@ -230,18 +269,17 @@ def _forward(
     sums: FloatArray,
 ) -> None:
     """`maps` get the four signed turns. They may be just three rows, which then serve in rotation."""
-    (weights, terms, firsts), (n_kept, n_rows, across, width) = panels, maps.shape
+    (weights, terms, firsts) = panels
+    (n_kept, n_rows, across, width) = maps.shape
     down = (pixels.shape[1] - _SIDE) // 2 + 1
     for number in range(len(pixels) * down):
         clip, row = divmod(number, down)
-        own = maps[clip % n_kept]
-        line = own[row % n_rows]
+        clip_maps = maps[clip % n_kept]
+        line = clip_maps[row % n_rows]
         _transform(pixels[clip], row, windows)
         for panel in range(len(firsts) - 1):
-            start, used = (
-                min(panel * LANES, width - LANES),
-                terms[firsts[panel] : firsts[panel + 1]],
-            )
+            start = min(panel * LANES, width - LANES)
+            used = terms[firsts[panel] : firsts[panel + 1]]
             for step in range(0, across, ROWS):
                 column = min(step, across - ROWS)
                 parts = products(windows, column, weights, 0, used)
@@ -256,7 +294,7 @@ def _forward(
                 sums[0, i] += values[i]
                 sums[1, i] += np.float64(values[i]) * np.float64(values[i])
         if row % 2 or row == down - 1:
-            _pool_row(own, row, pooled[clip, row // 2])
+            _pool_row(clip_maps, row, pooled[clip, row // 2])
 
 
 @bare
@@ -264,7 +302,7 @@ def _spread_back(
     maps: FloatArray,
     signs: FloatArray,
     pooled: FloatArray,
-    of_pooled: FloatArray,
+    pooled_gradient: FloatArray,
     shift: FloatArray,
     slope: FloatArray,
     left: FloatArray,
@@ -274,16 +312,18 @@ def _spread_back(
     n, down, across, width = maps.shape
     for clip in range(n):
         for row, column in np.ndindex(down, across):
-            values, target = maps[clip, row, column], out[clip, row, column]
+            values = maps[clip, row, column]
+            target = out[clip, row, column]
             for i in range(width):
                 target[i] = shift[i] + slope[i] * values[i]
         for row, column in np.ndindex(pooled.shape[1:3]):
             best = pooled[clip, row, column]
             for i in range(width):
-                left[i] = of_pooled[clip, row, column, i]
+                left[i] = pooled_gradient[clip, row, column, i]
             for y in range(max(2 * row - 1, 0), min(2 * row + 2, down)):
                 for x in range(max(2 * column - 1, 0), min(2 * column + 2, across)):
-                    values, target = maps[clip, y, x], out[clip, y, x]
+                    values = maps[clip, y, x]
+                    target = out[clip, y, x]
                     for i in range(width):
                         taken = left[i] * np.float32(values[i] == best[i])
                         target[i] += taken

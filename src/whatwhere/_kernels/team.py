@@ -5,6 +5,7 @@ share the cores with them, and take nearly twice as long.
 """
 
 import ctypes
+import math
 from collections.abc import Callable, Sequence
 
 import torch
@@ -20,7 +21,9 @@ def team_map[T, R](function: Callable[[T], R], items: Sequence[T]) -> list[R]:
     """As `parallel.thread_map`, for work between two of PyTorch's operations."""
     if _start_team is None:
         return thread_map(function, items)
-    waiting, results, errors = enumerate(items), dict[int, R](), list[BaseException]()
+    waiting = enumerate(items)
+    results = dict[int, R]()
+    errors = list[BaseException]()
 
     def work(_: object) -> None:
         try:
@@ -37,4 +40,4 @@ def team_map[T, R](function: Callable[[T], R], items: Sequence[T]) -> list[R]:
 
 def team_spans[R](function: Callable[[slice], R], n: int) -> list[R]:
     """`function` over one slice of ``range(n)`` for each thread."""
-    return team_map(function, spans(n, -(-n // torch.get_num_threads())))
+    return team_map(function, spans(n, math.ceil(n / torch.get_num_threads())))

@@ -8,12 +8,10 @@ import operator
 from typing import Any
 
 import numpy as np
-import torch
 from llvmlite import ir
 from numba import types
 from numba.core import codegen, config
 from numba.extending import intrinsic, models, overload, register_model
-from torch.utils._python_dispatch import _get_current_dispatch_mode
 
 from whatwhere._kernels.compilation import inlined
 from whatwhere._utils.arrays import FloatArray, IntArray
@@ -40,7 +38,8 @@ _USUAL = _Vector(LANES)
 
 
 def _address(context: Any, builder: Any, signature: Any, args: Any, of: ir.Type) -> Any:
-    if (kind := signature.args[0]).dtype != types.float32 or kind.layout != "C":
+    kind = signature.args[0]
+    if kind.dtype != types.float32 or kind.layout != "C":
         raise TypeError(f"Vectors need a contiguous float32 array, not {kind}.")
     data = context.make_array(kind)(context, builder, args[0]).data
     return builder.bitcast(builder.gep(data, [args[1]]), of.as_pointer())
@@ -104,17 +103,24 @@ def larger(context: Any, a: Any, b: Any) -> Any:
 
 
 def _define(symbol: Any, instruction: str) -> None:
-    """An operator between two vectors, or between a number and a vector."""
+    """An operator between two vectors."""
 
     @intrinsic
     def apply(context: Any, a: Any, b: Any) -> Any:
         def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            first = args[0] if a == b else _in_every_lane(builder, args[0], b)
-            return getattr(builder, instruction)(first, args[1], flags=["contract"])
+            return getattr(builder, instruction)(*args, flags=["contract"])
 
-        return b(a if a == b else types.float32, b), emit
+        return a(a, a), emit
 
-    overload(symbol)(lambda a, b: (lambda a, b: apply(a, b)) if isinstance(b, _Vector) else None)
+    @overload(symbol)
+    def for_vectors(a: Any, b: Any) -> Any:
+        if not (isinstance(a, _Vector) and a == b):
+            return None
+
+        def implementation(a: Any, b: Any) -> Any:
+            return apply(a, b)
+
+        return implementation
 
 
 _define(operator.add, "fadd")
@@ -138,7 +144,8 @@ def products(
     a = b = c = d = zero()
     step = matrix.shape[1]
     for k in range(len(terms)):
-        at, vector = row * step + terms[k, 0], load(vectors, start + terms[k, 1])
+        at = row * step + terms[k, 0]
+        vector = load(vectors, start + terms[k, 1])
         a = a + spread(matrix, at) * vector
         b = b + spread(matrix, at + step) * vector
         c = c + spread(matrix, at + 2 * step) * vector
@@ -149,10 +156,3 @@ def products(
 def in_turn(n: int) -> IntArray:
     """The terms of a plain product: column k, and the k-th vector."""
     return np.arange(n)[:, None] * [1, LANES]
-
-
-def can_take(x: torch.Tensor) -> bool:
-    """Whether `x` is plain float32 on a CPU, and PyTorch is not following what is done to it."""
-    plain = type(x) is torch.Tensor and x.is_cpu and x.dtype == torch.float32 and x.numel() > 0
-    traced = torch.compiler.is_compiling() or _get_current_dispatch_mode() is not None
-    return plain and not (traced or x.requires_grad or torch.is_autocast_enabled("cpu"))

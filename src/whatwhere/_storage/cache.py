@@ -26,7 +26,8 @@ from whatwhere._storage.memory import parse_size, require_disk
 
 DEFAULT_LIMIT = "20GB"
 _ENTRIES = "entries-1"
-_LENGTH_BYTES, _CHECKSUM_BYTES = 8, 16
+_LENGTH_BYTES = 8
+_CHECKSUM_BYTES = 16
 _ABANDONED_SECONDS = 24 * 3600
 
 
@@ -38,7 +39,9 @@ class Entry:
     """An open entry. It stays readable even if another command drops it from the cache."""
 
     def __init__(self, file: BinaryIO, n_bytes: int, description: dict[str, Any]) -> None:
-        self.file, self.n_bytes, self.description = file, n_bytes, description
+        self.file = file
+        self.n_bytes = n_bytes
+        self.description = description
         self._lock = threading.Lock()
         # Not __del__: in a cycle, such as a traceback's, the file could be collected first, and warn.
         weakref.finalize(self, file.close)
@@ -56,7 +59,8 @@ class EntryWriter:
     def __init__(self, file: BinaryIO) -> None:
         self.description: dict[str, Any] = {}
         self.entry: Entry
-        self._file, self._checksum = file, xxhash.xxh3_128()
+        self._file = file
+        self._checksum = xxhash.xxh3_128()
 
     def write(self, data: np.ndarray | bytes) -> None:
         raw = data if isinstance(data, bytes) else data.ravel().view(np.uint8).data
@@ -64,7 +68,8 @@ class EntryWriter:
         self._file.write(raw)
 
     def finish(self) -> int:
-        n_bytes, text = self._file.tell(), json.dumps(self.description).encode()
+        n_bytes = self._file.tell()
+        text = json.dumps(self.description).encode()
         self.write(text + len(text).to_bytes(_LENGTH_BYTES, "little"))
         self._file.write(self._checksum.digest())
         return n_bytes
@@ -87,7 +92,8 @@ class Cache:
         except FileNotFoundError:
             return None
         end = os.fstat(file.fileno()).st_size - _CHECKSUM_BYTES
-        checksum, buffer = xxhash.xxh3_128(), memoryview(bytearray(1 << 18))
+        checksum = xxhash.xxh3_128()
+        buffer = memoryview(bytearray(1 << 18))
         while file.tell() < end and (count := file.readinto(buffer[: end - file.tell()])):
             checksum.update(buffer[:count])
         if file.read() != checksum.digest():
@@ -133,7 +139,8 @@ class Cache:
         return self.load(key) or self.store(key, make())
 
     def load(self, key: str) -> dict[str, np.ndarray] | None:
-        if not (entry := self.open(key)):
+        entry = self.open(key)
+        if entry is None:
             return None
         entry.file.seek(0)
         return safetensors.numpy.load(entry.file.read(entry.n_bytes))

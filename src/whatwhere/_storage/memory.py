@@ -5,6 +5,7 @@ import ctypes
 import platform
 import re
 import shutil
+import threading
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -16,6 +17,12 @@ from whatwhere._utils.limits import memory_left
 _UNITS = {"k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
 _BINARY = {"k": 2**10, "m": 2**20, "g": 2**30, "t": 2**40}
 _SMALLEST_ROOM = 64 * 10**6
+
+# The numbers of glibc's settings for mallopt.
+_TRIM_THRESHOLD = -1
+_MMAP_THRESHOLD = -3
+_MMAP_MAX = -4
+_MAY_REUSE = threading.Event()
 
 
 def parse_size(size: str | float) -> int:
@@ -76,11 +83,18 @@ def require_disk(
     *,
     advice: str = "set WHATWHERE_CACHE to a larger disk",
 ) -> None:
-    if n_bytes > (free := shutil.disk_usage(folder).free + reclaimable):
+    free = shutil.disk_usage(folder).free + reclaimable
+    if n_bytes > free:
         raise InputError(
             f"{purpose} needs {format_size(n_bytes)} of disk in {folder}, which has "
             f"{format_size(free)} free; {advice}."
         )
+
+
+def allow_memory_reuse() -> None:
+    """Switch `reusing_memory` on. Only the command does: a library must leave its host's allocator."""
+    if platform.libc_ver()[0] == "glibc":
+        _MAY_REUSE.set()
 
 
 @contextlib.contextmanager
@@ -90,20 +104,17 @@ def reusing_memory() -> Iterator[None]:
     Left alone it hands large ones back to the system, and faulting them in again takes a third of
     a training step on a CPU.
     """
-    if platform.libc_ver()[0] != "glibc":
+    if not _MAY_REUSE.is_set():
         yield
         return
-    libc, (trim_threshold, mmap_threshold, mmap_max) = ctypes.CDLL(None), (-1, -3, -4)
-    libc.mallopt(mmap_max, 0)
-    libc.mallopt(trim_threshold, -1)
+    libc = ctypes.CDLL(None)
+    libc.mallopt(_MMAP_MAX, 0)
+    libc.mallopt(_TRIM_THRESHOLD, -1)
     try:
         yield
     finally:
         # The values that glibc settles on by itself, which it stops doing once any is set.
-        for setting, value in (
-            (mmap_max, 65536),
-            (mmap_threshold, 1 << 25),
-            (trim_threshold, 1 << 26),
-        ):
-            libc.mallopt(setting, value)
+        libc.mallopt(_MMAP_MAX, 65536)
+        libc.mallopt(_MMAP_THRESHOLD, 1 << 25)
+        libc.mallopt(_TRIM_THRESHOLD, 1 << 26)
         libc.malloc_trim(0)

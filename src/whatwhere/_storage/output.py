@@ -19,7 +19,9 @@ from whatwhere._storage.atomic import flush_to_disk, replace_file
 from whatwhere._utils.errors import InputError, some
 
 RECORD = "result.json"
-_WRITING, _WHOLE, _LOCK = ".whatwhere-writing", ".whatwhere-whole", ".whatwhere-lock"
+_WRITING = ".whatwhere-writing"
+_WHOLE = ".whatwhere-whole"
+_LOCK = ".whatwhere-lock"
 
 
 def check_writable(folder: Path) -> None:
@@ -46,7 +48,9 @@ def replace_contents(folder: Path, record: dict[str, Any]) -> Iterator[Path]:
             files = _files_under(stage)
             (stage / RECORD).write_text(json.dumps({**record, "files": files}, indent=2), "utf-8")
             ours = _listed(folder)
-            if foreign := [f for f in (*files, RECORD) if f not in ours and (folder / f).exists()]:
+            new = [name for name in (*files, RECORD) if name not in ours]
+            foreign = [name for name in new if (folder / name).exists()]
+            if foreign:
                 raise InputError(
                     f"{folder} holds {some(foreign)}, which whatwhere did not write and would "
                     "overwrite; choose another output folder."
@@ -66,7 +70,8 @@ def read_contents(folder: Path) -> Iterator[dict[str, Any]]:
         if os.access(folder / _LOCK, os.W_OK):
             held.enter_context(FileLock(folder / _LOCK))
             _finish_move(folder)
-        if not (record := _record(folder)):
+        record = _record(folder)
+        if not record:
             raise InputError(f"{folder} is not a result: it has no readable {RECORD}.")
         yield record
 

@@ -5,6 +5,7 @@ Numba's own ``parallel=True`` is avoided: it breaks forked workers and resets Py
 
 import functools
 import itertools
+import math
 import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -50,7 +51,8 @@ def one_blas_thread() -> AbstractContextManager[object]:
 
 def blas_map[T, R](function: Callable[[T], R], items: Iterable[T]) -> list[R]:
     """`thread_map` for work with matrix products. A lone item keeps the threads for those."""
-    if len(items := list(items)) == 1:
+    items = list(items)
+    if len(items) == 1:
         return [function(items[0])]
     with one_blas_thread():
         return thread_map(function, items)
@@ -64,7 +66,7 @@ def spans(n: int, size: int) -> list[slice]:
 
 def thread_spans[R](function: Callable[[slice], R], n: int) -> list[R]:
     """`function` over one slice of ``range(n)`` for each thread."""
-    parts = spans(n, -(-n // n_threads()))
+    parts = spans(n, math.ceil(n / n_threads()))
     return thread_map(function, parts) if len(parts) > 1 else [function(part) for part in parts]
 
 

@@ -8,12 +8,12 @@ or permutation is then understood from its strides alone, and only operations th
 import enum
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor, nn
 
-from whatwhere.features.class_token import ClassTokenFinder, Piece
+from whatwhere.features.class_token import AMBIGUOUS, ClassTokenFinder, Piece
 from whatwhere.models.tracing import ByMemory, Call, Observer, Trace
 
 
@@ -39,6 +39,8 @@ type Axis = tuple[Factor, ...]
 """From the slowest factor to the fastest; empty for an axis of length 1."""
 
 _INPUT_ROLES = {"C": Role.CHANNEL, "T": Role.POSITION, "H": Role.POSITION, "W": Role.POSITION}
+_SOFTMAXES = ("_softmax", "_safe_softmax")
+_COPIES = ("clone", "_to_copy")
 _PRODUCTS = {
     "mm": ("self", "mat2"),
     "bmm": ("self", "mat2"),
@@ -89,6 +91,9 @@ class AxisTracker(Observer):
         trace.observers.append(self)
         self._class_tokens = ClassTokenFinder(network)
         self._labels = ByMemory[list[tuple[int, Factor]]]()
+        self._written_tokens = ByMemory[tuple[int, Factor]]()
+        """For a sequence that is filled in place: its stride in bytes, and its tokens."""
+        self._softmaxed = ByMemory[bool]()
         input_roles = [Role.BATCH, *(_INPUT_ROLES[letter] for letter in order)]
         self._label(inputs, list(map(_axis, input_roles, inputs.shape, strict=True)))
 
@@ -96,8 +101,12 @@ class AxisTracker(Observer):
         labels = self._labels.get(tensor)
         if labels is None:
             return [_axis(Role.UNKNOWN, size) for size in tensor.shape]
+        written = self._written_tokens.get(tensor)
+        if written:
+            labels = [written if step == written[0] else (step, factor) for step, factor in labels]
+        n_bytes = tensor.element_size()
         found = [
-            _read_axis(labels, stride * tensor.element_size(), size)
+            _read_axis(labels, stride * n_bytes, size, int(tensor.storage_offset()) * n_bytes)
             for size, stride in zip(tensor.shape, tensor.stride(), strict=True)
         ]
         return _completed(found, tensor.shape)
@@ -113,12 +122,35 @@ class AxisTracker(Observer):
         self._labels.set(tensor, sorted(labels, key=lambda label: -label[0]))
 
     def after(self, call: Call, results: Sequence[Tensor]) -> None:
+        self._class_tokens.follow(call, results, self._trace.from_stimulus)
+        if call.name == "copy_" and not self._trace.from_stimulus(call.arguments["src"]):
+            self._note_written_token(results[0], call.arguments["src"])
         if not call.from_stimulus:
-            self._class_tokens.follow_weights(call, results)
             return
         for result in results:
             if result.layout == torch.strided and self._labels.get(result) is None:
-                self._label(result, _completed(self._result_axes(call, result), result.shape))
+                axes = _completed(self._result_axes(call, result), result.shape)
+                self._label(result, _reordered(call, axes))
+            if call.name in _SOFTMAXES or (
+                call.name in _COPIES and self._softmaxed.get(call.inputs[0])
+            ):
+                self._softmaxed.set(result, True)
+
+    def _note_written_token(self, target: Tensor, source: Tensor) -> None:
+        """As in ``tokens[:, 0] = self.cls_token``."""
+        whole = target._base
+        if whole is None or not self._class_tokens.is_learned(source):
+            return
+        spanned = [
+            stride for stride, size in zip(target.stride(), target.shape, strict=True) if size > 1
+        ]
+        for stride, size in zip(whole.stride(), whole.shape, strict=True):
+            if size > 1 and stride not in spanned:
+                index = (
+                    (int(target.storage_offset()) - int(whole.storage_offset())) // stride % size
+                )
+                tokens = Factor(Role.POSITION, size, index)
+                self._written_tokens.set(whole, (stride * whole.element_size(), tokens))
 
     def _result_axes(self, call: Call, result: Tensor) -> Sequence[Axis | None]:
         if call.name in _PRODUCTS:
@@ -147,10 +179,12 @@ class AxisTracker(Observer):
             if len(kept) == result.ndim:
                 return list(map(_resized, kept, result.shape, strict=True))
         if result.ndim == len(first) or torch.Tag.pointwise in call.operator.tags or call.written:
-            return self._in_place_of(sources, result)
+            return self._in_place_of(call, sources, result)
         return [_axis(Role.UNKNOWN, size) for size in result.shape]
 
-    def _in_place_of(self, sources: Sequence[Tensor], result: Tensor) -> list[Axis | None]:
+    def _in_place_of(
+        self, call: Call, sources: Sequence[Tensor], result: Tensor
+    ) -> list[Axis | None]:
         """For operations that keep each axis where it is: sums, norms, pools, attention."""
         described = [(source.shape, self.axes(source)) for source in sources]
         found: list[Axis | None] = []
@@ -164,6 +198,10 @@ class AxisTracker(Observer):
                 found.append(max(whole, key=_how_well_known))
             else:
                 found.append(_resized(aligned[0][1], size) if aligned else None)
+        if torch.Tag.pointwise in call.operator.tags and Role.POSITION in roles(*found):
+            # An axis that only the weights have is one of filters, as in ``(x[:, None] * w).sum(2)``.
+            pairs = zip(found, result.shape, strict=True)
+            return [_axis(Role.CHANNEL, size) if axis is None else axis for axis, size in pairs]
         return found
 
     def _of_product(self, left: Tensor, right: Tensor, result: Tensor) -> list[Axis | None]:
@@ -179,6 +217,9 @@ class AxisTracker(Observer):
         if not self._trace.from_stimulus(left):
             others = [*right_batch, columns]
             return [*right_batch, _mixed_by_weights(right_inner, others, n_rows), columns]
+        if self._softmaxed.get(left) and roles(left_inner) == {Role.POSITION}:
+            # Attention: each row is a query's summary of the positions, even a learned query's.
+            rows = _axis(Role.POSITION, n_rows) if roles(rows) == {Role.CHANNEL} else rows
         return [*left_batch, rows, columns]
 
     def _of_concatenation(
@@ -196,7 +237,9 @@ class AxisTracker(Observer):
         axes[place] = _resized(joined, size)
         if roles(_completed(axes, result.shape)[place]) == {Role.POSITION}:
             pieces = [self._piece(tensor, place) for tensor in tensors]
-            axes[place] = (Factor(Role.POSITION, size, self._class_tokens.find(pieces)),)
+            is_sequence = Role.POSITION not in roles(*axes[:place], *axes[place + 1 :])
+            class_token = self._class_tokens.find(pieces, is_sequence=is_sequence)
+            axes[place] = (Factor(Role.POSITION, size, class_token),)
         return axes
 
     def _piece(self, tensor: Tensor, place: int) -> Piece:
@@ -205,18 +248,45 @@ class AxisTracker(Observer):
         return Piece(tensor, tensor.shape[place], self._trace.from_stimulus(tensor), known)
 
 
-def _read_axis(labels: Sequence[tuple[int, Factor]], stride: int, size: int) -> Axis | None:
-    """The factors that an axis of a view runs over."""
-    crossed = [
-        (step, factor)
-        for step, factor in labels
-        if step <= stride * (size - 1) and step * factor.size > stride
-    ]
+def _read_axis(
+    labels: Sequence[tuple[int, Factor]], stride: int, size: int, offset: int
+) -> Axis | None:
+    """The factors that an axis of a view runs over. `stride` and `offset` are in bytes."""
     axis = []
-    for step, factor in crossed:
-        length = min(step * factor.size, stride * size) // max(step, stride)
-        axis.append(factor if length == factor.size else Factor(factor.role, length))
+    for step, factor in labels:
+        if step <= stride * (size - 1) and step * factor.size > stride:
+            length = min(step * factor.size, stride * size) // max(step, stride)
+            start = offset // step % factor.size
+            class_token = _in_slice(factor, start, length) if stride <= step else None
+            axis.append(Factor(factor.role, length, class_token))
     return _resized(tuple(axis), size)
+
+
+def _in_slice(factor: Factor, start: int, length: int) -> int | None:
+    """The class token's index in a slice of the tokens."""
+    if factor.class_token in (None, AMBIGUOUS):
+        return factor.class_token
+    index = factor.class_token - start
+    return index if 0 <= index < length else None
+
+
+def _reordered(call: Call, axes: Sequence[Axis]) -> list[Axis]:
+    """Move the class token along with the tokens, where an operation changes their order."""
+    moved = list(axes)
+    if call.name not in ("flip", "roll", "gather", "index_select", "sort"):
+        return moved
+    places = torch.tensor(call.arguments.get("dims", call.arguments.get("dim", -1))).flatten()
+    for number, place in enumerate(places.tolist()):
+        tokens = axes[place][0] if len(axes[place]) == 1 else None
+        if tokens is None or tokens.class_token in (None, AMBIGUOUS):
+            continue
+        index = AMBIGUOUS
+        if call.name == "flip":
+            index = tokens.size - 1 - tokens.class_token
+        elif call.name == "roll":
+            index = (tokens.class_token + call.arguments["shifts"][number]) % tokens.size
+        moved[place] = (Factor(tokens.role, tokens.size, index),)
+    return moved
 
 
 def _how_well_known(axis: Axis) -> tuple[bool, bool]:
@@ -249,4 +319,8 @@ def _of_indexing(
     indexed = roles(*(axes[place] for place in places))
     role = Role.CHANNEL if indexed == {Role.CHANNEL} else Role.POSITION
     new = [_axis(role, size) for size in shape[len(before) : len(before) + n_new]]
+    if any(factor.class_token is not None for place in places for factor in axes[place]):
+        new[-1:] = [
+            tuple(replace(factor, class_token=AMBIGUOUS) for factor in axis) for axis in new[-1:]
+        ]
     return [*before, *new, *after]

@@ -19,14 +19,23 @@ from whatwhere.models.fingerprint import weights_digest
 from whatwhere.models.seeding import seeded
 
 DEFAULT_MODEL = "Intel/dpt-large"
-NEAR, FAR = 1.0, 5.0
+NEAR = 1.0
+FAR = 5.0
 """A depth model knows no scale or offset. Its nearest and farthest points are put at these."""
 
 
 class Depth:
     """The data set's own maps, if every stimulus has one and no `model` is named."""
 
-    def __init__(self, stimuli: Sequence[Stimulus], model: str | None, device: str | None) -> None:
+    def __init__(
+        self,
+        stimuli: Sequence[Stimulus],
+        model: str | None,
+        device: str | None,
+        *,
+        cache: Cache | None = None,
+    ) -> None:
+        self._cache = cache or Cache()
         uses_maps = not model and all(stimulus.depth for stimulus in stimuli)
         self._name = None if uses_maps else str(model or DEFAULT_MODEL)
         self._device = device
@@ -71,7 +80,7 @@ class Depth:
         )
 
     def digest(self, mapping: str) -> str:
-        return digest(self._estimator[2], mapping, NEAR, FAR) if self._name else "own"
+        return digest(self._estimator[2], mapping, NEAR, FAR) if self._name else "maps"
 
     def added(self, frames: Tensor, stimulus: Stimulus, mapping: str) -> Tensor:
         """uint8 (n_frames, H, W, 3) to float (n_frames, H, W, 4)."""
@@ -94,25 +103,19 @@ class Depth:
         return torch.cat([frames, depth[..., None]], dim=-1)
 
     def _inverse_depth(self, frame: Tensor) -> Tensor:
-        network, processor, known = self._estimator
+        network, processor, identity = self._estimator
 
+        @torch.no_grad()
         def estimate() -> dict[str, np.ndarray]:
-            with torch.no_grad():
-                inputs = processor(
-                    images=frame.numpy(), input_data_format="channels_last", return_tensors="pt"
-                )
-                output = network(**inputs.to(network.device)).predicted_depth.float()
-                return {
-                    "output": functional.interpolate(
-                        output[None], frame.shape[:2], mode="bilinear"
-                    )[0, 0]
-                    .cpu()
-                    .numpy()
-                }
+            inputs = processor(
+                images=frame.numpy(), input_data_format="channels_last", return_tensors="pt"
+            )
+            predicted = network(**inputs.to(network.device)).predicted_depth.float()
+            resized = functional.interpolate(predicted[None], frame.shape[:2], mode="bilinear")
+            return {"output": resized[0, 0].cpu().numpy()}
 
-        return torch.tensor(
-            Cache().arrays(digest("depth", known, frame.numpy()), estimate)["output"]
-        )
+        key = digest("depth", identity, frame.numpy())
+        return torch.tensor(self._cache.arrays(key, estimate)["output"])
 
 
 def _as_depth(output: Tensor, mapping: str) -> Tensor:

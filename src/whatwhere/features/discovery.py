@@ -15,8 +15,9 @@ from whatwhere.models.fingerprint import Fingerprint, tensor_digest
 from whatwhere.models.model import Model
 from whatwhere.models.tracing import Trace
 
-_N_SAMPLED, _SAMPLING_STEP = 8192, 2_654_435_761
-"""The step is a prime, so that the sample visits all channels and positions."""
+_N_SAMPLED = 8192
+_SAMPLING_STEP = 2_654_435_761
+"""A prime, so that the sample visits all channels and positions."""
 
 
 @dataclass(frozen=True)
@@ -72,14 +73,15 @@ class _Traced:
     """Of the first stimulus, for each place where the stimuli may lie."""
 
 
-def survey(model: Model, device: torch.device) -> Discovery:
+def discover(model: Model, device: torch.device) -> Discovery:
     """Run two dim stimuli, then the first of them between two bright ones.
 
     The axis that grows is the batch, and the shared stimulus must give the same values in both.
     """
     noise = model.noise(4).to(device)
     noise[:2, ..., :3] = 64 + noise[:2, ..., :3] // 4
-    pair, trio = noise[:2], noise[[2, 0, 3]]
+    pair = noise[:2]
+    trio = noise[[2, 0, 3]]
     with evaluating(model, device) as state:
         for contiguous in (False, True):
             try:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from whatwhere._io import labelled_arrays as arrays
+from whatwhere._io import labelled_arrays
 from whatwhere._io.labelled_arrays import LabelledArray
 from whatwhere._storage.cache import Cache
 from whatwhere._storage.hashing import digest
@@ -18,14 +18,22 @@ from whatwhere._utils.vocabulary import NO_PATHWAYS
 from whatwhere.datasets.labels import counts_up, stimulus_labels
 from whatwhere.datasets.stimuli.collect import Stimulus
 from whatwhere.datasets.stimuli.ids import StimulusIndex
-from whatwhere.features.stored import StoredLayer
+from whatwhere.features.stored import StoredLayer, layer_writer
 from whatwhere.models.model import Features
 
 
 class GivenFeatures:
     """Ready features as a source. A layer's ids are `Features.ids`, or its index."""
 
-    def __init__(self, features: Features, stimuli: Sequence[Stimulus], budget: Budget) -> None:
+    def __init__(
+        self,
+        features: Features,
+        stimuli: Sequence[Stimulus],
+        budget: Budget,
+        *,
+        cache: Cache | None = None,
+    ) -> None:
+        self.cache = cache or Cache()
         self.name = features.name
         self.budget = budget
         self.layers: dict[str, FloatArray] = {}
@@ -36,7 +44,7 @@ class GivenFeatures:
         if isinstance(features.layers, pd.DataFrame | np.ndarray):
             raise InputError(f"The layers of {self.name} must be a dict, as in {{'layer': table}}.")
         index = StimulusIndex(stimuli)
-        ids = None if features.ids is None else arrays.as_texts(features.ids)
+        ids = None if features.ids is None else labelled_arrays.as_texts(features.ids)
         for name, given in features.layers.items():
             origin = f"Layer {name} of {self.name}"
             layer = _as_layer(given, origin)
@@ -73,15 +81,14 @@ class GivenFeatures:
     def stored(
         self, stimuli: Sequence[Stimulus], stimuli_digest: str, layers: Iterable[str] | None = None
     ) -> Iterator[tuple[str, StoredLayer]]:
-        cache = Cache()
         for name in self.layers if layers is None else layers:
-            cache.reserve(self.n_bytes(name, len(stimuli)), f"Storing {name} of {self.name}")
-            with cache.create(self.key(name, stimuli_digest)) as writer:
-                writer.description["shape"] = [len(stimuli), *self.layers[name].shape[1:]]
+            self.cache.reserve(self.n_bytes(name, len(stimuli)), f"Storing {name} of {self.name}")
+            shape = (len(stimuli), *self.layers[name].shape[1:])
+            with layer_writer(self.cache, self.key(name, stimuli_digest), shape) as writer:
                 for batch in self._batches(name):
                     writer.write(batch.astype(np.float32))
             yield name, StoredLayer(writer.entry)
-        cache.trim()
+        self.cache.trim()
 
     def record(self) -> dict[str, Any]:
         return {
@@ -96,11 +103,11 @@ def _as_layer(given: Any, origin: str) -> LabelledArray:
     if isinstance(given, pd.Series):
         given = given.to_frame(name=0)
     if isinstance(given, pd.DataFrame):
-        return arrays.from_table(given, origin)
-    if arrays.is_xarray(given):
-        given = given.transpose(arrays.stimulus_dimension(given) or given.dims[0], ...)
-    values = np.atleast_1d(arrays.as_numbers(given, origin))
-    return LabelledArray(values, arrays.first_axis_labels(given))
+        return labelled_arrays.from_table(given, origin)
+    if labelled_arrays.is_xarray(given):
+        given = given.transpose(labelled_arrays.stimulus_dimension(given) or given.dims[0], ...)
+    values = np.atleast_1d(labelled_arrays.as_numbers(given, origin))
+    return LabelledArray(values, labelled_arrays.first_axis_labels(given))
 
 
 def _rows(layer: LabelledArray, ids: list[str] | None, index: StimulusIndex, name: str) -> IntArray:

@@ -4,6 +4,7 @@ import fnmatch
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal, get_args
 
 from torch import Tensor
 
@@ -13,7 +14,8 @@ from whatwhere.features.class_token import AMBIGUOUS
 from whatwhere.features.discovery import Layer
 from whatwhere.models.model import Model
 
-READOUTS = ("full", "pooled", "cls")
+type Readouts = Literal["full", "pooled", "cls"]
+READOUTS = get_args(Readouts.__value__)
 
 
 @dataclass(frozen=True)
@@ -96,7 +98,7 @@ def _class_token(model: Model, layer: Layer, factors: Axis) -> tuple[int, int] |
         index = factor.class_token if model.class_token is None else model.class_token
         if index == AMBIGUOUS or not 0 <= index < factor.size:
             raise InputError(
-                f"{model.name} adds several learned tokens to its patches. Say which of the "
+                f"{model.name} adds tokens to its patches, or reorders them. Say which of the "
                 f"{factor.size} tokens of {layer.name} is the class token, as in ww.Model(..., "
                 "class_token=0), or use the pooled readout."
             )
@@ -115,5 +117,5 @@ def describe_axes(model: Model, layer: Layer) -> str:
     text = f"{n_channels} channels, {math.prod(layer.shape) // n_channels} positions"
     tokens = {factor.class_token for factor in factors} - {None}
     if AMBIGUOUS in tokens:
-        return f"{text}, learned tokens"
+        return f"{text}, other tokens"
     return f"{text}, class token" if tokens else text

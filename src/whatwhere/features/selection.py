@@ -23,7 +23,8 @@ def select(model: Model, layers: Mapping[str, Layer], wanted: Sequence[str] | No
     """`wanted` holds names, patterns such as "layer4.*", or "default", "convs" and "all"."""
     names = []
     for pattern in [wanted] if isinstance(wanted, str) else wanted or ["default"]:
-        if not (found := matches(model, layers, pattern)):
+        found = matches(model, layers, pattern)
+        if not found:
             raise InputError(
                 f"{model.name} has no layer '{pattern}'; it has "
                 f"{some(matches(model, layers, 'default'), 12)}, and `whatwhere layers --all` "
@@ -31,10 +32,10 @@ def select(model: Model, layers: Mapping[str, Layer], wanted: Sequence[str] | No
             )
         names += found
     chosen = [layer for name, layer in layers.items() if name in names]
-    if unsteady := [layer.name for layer in chosen if not layer.steady]:
+    unsteady = [layer.name for layer in chosen if not layer.steady]
+    if unsteady:
         raise InputError(
-            f"In {model.name}, {some(unsteady)} would depend on chance or on the rest "
-            "of the batch, "
+            f"In {model.name}, {some(unsteady)} would depend on chance or on the rest of the batch, "
             "even in evaluation mode; turn that off, or choose other layers."
         )
     return chosen
@@ -51,7 +52,8 @@ def matches(model: Model, layers: Mapping[str, Layer], pattern: str) -> list[str
     modules = plain_submodules(model.module)
     if pattern == "default" and model.layers:
         declared = [model.layers] if isinstance(model.layers, str) else model.layers
-        if missing := [name for name in declared if not named(name)]:
+        missing = [name for name in declared if not named(name)]
+        if missing:
             raise InputError(
                 f"{model.name} declares the layer {some(missing)}, but has only {some(layers, 12)}."
             )
@@ -80,14 +82,14 @@ def _is_stock_step(module: nn.Module) -> bool:
     return simple and any(home.startswith(("torch.nn.", "torchvision.", "timm.")) for home in homes)
 
 
-def _units(module: nn.Module, prefix: str, total: int) -> Iterator[str]:
+def _blocks(module: nn.Module, prefix: str, total: int) -> Iterator[str]:
     """The blocks, and the single modules between them."""
     for name, wrapped in uncompiled(module).named_children():
         child = uncompiled(wrapped)
         n_weights = _n_weights(child)
         large = n_weights > _MAX_WEIGHTS_IN_BLOCK or (2 * n_weights > total and n_weights > 4)
         if (large or type(child) in _CONTAINERS) and any(True for _ in child.children()):
-            yield from _units(child, f"{prefix}{name}.", total)
+            yield from _blocks(child, f"{prefix}{name}.", total)
         else:
             yield prefix + name
 
@@ -95,8 +97,8 @@ def _units(module: nn.Module, prefix: str, total: int) -> Iterator[str]:
 def _default(root: nn.Module, layers: Mapping[str, Layer]) -> list[str]:
     """Each block's output; outside blocks, each weighted layer after its norm, ReLU and pool."""
     modules = plain_submodules(root)
-    units = set(_units(root, "", _n_weights(root)))
-    run = [layer for layer in layers.values() if layer.module in units]
+    blocks = set(_blocks(root, "", _n_weights(root)))
+    run = [layer for layer in layers.values() if layer.module in blocks]
     chosen: list[Layer] = []
     for layer, following in itertools.zip_longest(run, run[1:]):
         is_block = any(True for _ in modules[layer.module].children())
@@ -114,7 +116,7 @@ def _default(root: nn.Module, layers: Mapping[str, Layer]) -> list[str]:
         chosen.pop()
     if not chosen:
         return [name for name, layer in layers.items() if layer.module == OUTPUT]
-    step = -(-len(chosen) // MAX_DEFAULT_LAYERS)
+    step = math.ceil(len(chosen) / MAX_DEFAULT_LAYERS)
     return [layer.name for layer in chosen[::-step][::-1]]
 
 

@@ -1,16 +1,26 @@
 """One layer's features, on disk."""
 
+import contextlib
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from whatwhere._storage.cache import Entry
+from whatwhere._storage.cache import Cache, Entry, EntryWriter
 from whatwhere._storage.memory import Budget
 from whatwhere._utils.arrays import FloatArray, IntArray
 from whatwhere._utils.parallel import spans
 
-_CHUNK_VALUES, _MAPPED_BYTES = 1 << 22, 1 << 25
+_CHUNK_VALUES = 1 << 22
+_MAPPED_BYTES = 1 << 25
+
+
+@contextlib.contextmanager
+def layer_writer(cache: Cache, key: str, shape: Sequence[int]) -> Iterator[EntryWriter]:
+    """For the float32 rows of an entry that `StoredLayer` will read."""
+    with cache.create(key) as writer:
+        writer.description["shape"] = list(shape)
+        yield writer
 
 
 class StoredLayer:

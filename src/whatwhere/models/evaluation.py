@@ -6,8 +6,10 @@ import sys
 import threading
 from collections import deque
 from collections.abc import Iterator
+from types import SimpleNamespace
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -15,6 +17,7 @@ from whatwhere._utils.errors import InputError
 from whatwhere.models.model import Model
 from whatwhere.models.tracing import Call, Observer, Trace
 
+_MAX_COPIED_BYTES = 1 << 26
 ONE_AT_A_TIME = threading.RLock()
 """Threads may share a network or some of its parts, and they all share PyTorch's settings."""
 
@@ -27,15 +30,18 @@ class Snapshot(Observer):
     """
 
     def __init__(self, network: nn.Module) -> None:
-        attributes = [vars(module) for module in network.modules()]
-        values = [value for held in attributes for value in held.values()]
-        containers = [value for value in values if isinstance(value, dict | list | set | deque)]
-        self._containers = [(held, _items(held)) for held in (*attributes, *containers)]
+        state = list(_state_of(network))
+        containers = [held for held in state if isinstance(held, dict | list | set | deque)]
+        self._containers = [(container, _items(container)) for container in containers]
+        arrays = [held for held in state if isinstance(held, np.ndarray) and held.flags.writeable]
+        self._arrays = [
+            (array, array.copy()) for array in arrays if array.nbytes < _MAX_COPIED_BYTES
+        ]
 
         parameters = list(network.parameters())
         gradients = [parameter.grad for parameter in parameters if parameter.grad is not None]
-        plain = [value for value in values if isinstance(value, Tensor)]
-        buffers = [tensor for tensor in (*network.buffers(), *plain) if _is_dense(tensor)]
+        tensors = [held for held in state if isinstance(held, Tensor) and _is_dense(held)]
+        buffers = [tensor for tensor in tensors if not isinstance(tensor, nn.Parameter)]
         dense = filter(_is_dense, (*parameters, *gradients, *buffers))
         self._data = [(tensor, tensor.data) for tensor in dense]
         self._buffers = [(buffer.data, buffer.data.clone()) for buffer in buffers]
@@ -55,8 +61,10 @@ class Snapshot(Observer):
     def restore(self) -> None:
         """Only what has changed is touched, since another thread may be looking at the network."""
         for container, items in self._containers:
-            if (items or container) and not _identical(_items(container), items):
+            if (items or len(container)) and not _identical(_items(container), items):
                 _refill(container, items)
+        for array, values in self._arrays:
+            np.copyto(array, values)
         for tensor, data in self._data:
             if tensor.data_ptr() != data.data_ptr():
                 tensor.data = data
@@ -64,6 +72,27 @@ class Snapshot(Observer):
             if not torch.equal(tensor, values):
                 tensor.copy_(values)
         self._overwritten.clear()
+
+
+def _state_of(network: nn.Module) -> Iterator[Any]:
+    """The attributes of every module, and whatever plain containers hold, at any depth.
+
+    Other objects are not entered: a logger or a trainer is not the network's to put back.
+    """
+    waiting: list[Any] = [vars(module) for module in network.modules()]
+    seen = set()
+    while waiting:
+        held = waiting.pop()
+        if isinstance(held, str | int | float | None) or id(held) in seen:
+            continue
+        seen.add(id(held))
+        yield held
+        if isinstance(held, dict):
+            waiting.extend(held.values())
+        elif isinstance(held, list | tuple | deque):
+            waiting.extend(held)
+        elif isinstance(held, SimpleNamespace):
+            waiting.append(vars(held))
 
 
 def _is_dense(tensor: Tensor) -> bool:

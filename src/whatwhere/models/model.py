@@ -57,8 +57,8 @@ class Model:
         For the pooled readout of layers whose axes cannot be measured: for a layer's name or
         pattern, which axis of its shape holds the channels, counted from 0 after the batch.
     class_token
-        For the cls readout of a network that adds several learned tokens to its patches: the class
-        token's place in the sequence, counted from 0.
+        For the cls readout of a network whose class token cannot be told from its other tokens: its
+        place in the sequence, counted from 0.
     first_frame
         An image model sees only the first frame of a clip.
     z_score
@@ -73,6 +73,14 @@ class Model:
         Makes the network as its training starts, from a seed, for the control of a probe.
     imports
         Makes a context in which the network runs: a model file's imports are in reach there.
+
+    Examples
+    --------
+    >>> import whatwhere as ww
+    >>> from torch import nn
+    >>> model = ww.Model(nn.Conv2d(3, 8, 5), size=32, mean=0.5, std=0.5)
+    >>> ww.layers(model)["shape"].tolist()
+    [(8, 28, 28)]
     """
 
     module: nn.Module = field(repr=False)
@@ -122,6 +130,10 @@ class Model:
         object.__setattr__(self, "name", self.name or type(self.module).__name__)
 
     def _check_numbers(self) -> None:
+        if not isinstance(self.class_token, int | None):
+            raise InputError(
+                f"class_token is a place in the sequence, such as 0, not {self.class_token!r}."
+            )
         if self.frame_rate is not None and not self.frame_rate > 0:
             raise InputError(f"The frame rate must be above 0, not {self.frame_rate}.")
         for setting, given in {"mean": self.mean, "std": self.std}.items():
@@ -162,18 +174,19 @@ class Model:
     def resize(self, frame: Pixels) -> Tensor:
         """(H, W, 3) uint8 of any size, to the model's size: bilinear, with antialiasing."""
         image = torch.from_numpy(frame)
-        (height, width), shape = frame.shape[:2], self.shape
+        (height, width) = frame.shape[:2]
+        shape = self.shape
         if self.fit != "stretch":
             scale = (max if self.fit == "pad" else min)(height / shape[0], width / shape[1])
-            down, across = round(shape[0] * scale) - height, round(shape[1] * scale) - width
+            down = round(shape[0] * scale) - height
+            across = round(shape[1] * scale) - width
             margins = (0, 0, across // 2, across - across // 2, down // 2, down - down // 2)
             image = functional.pad(image, margins)
         if image.shape[:2] == shape:
             return image
         planes = image.permute(2, 0, 1)[None]
-        return functional.interpolate(planes, shape, mode="bilinear", antialias=True)[0].permute(
-            1, 2, 0
-        )
+        resized = functional.interpolate(planes, shape, mode="bilinear", antialias=True)
+        return resized[0].permute(1, 2, 0)
 
     def as_input(self, pixels: Tensor) -> Tensor:
         """From resized uint8 (n, H, W, 3), or (n, T, H, W, 3) for a video model."""
@@ -183,10 +196,9 @@ class Model:
         elif self.channel_order == "BGR":
             values = values.flip(-1)
         # A whole row of each: broadcasting over so few channels is several times slower.
-        mean, std = (
-            self._per_channel(own).repeat(values.shape[-2], 1).to(values.device)
-            for own in (self.mean, self.std)
-        )
+        width = values.shape[-2]
+        mean = self._per_channel(self.mean).repeat(width, 1).to(values.device)
+        std = self._per_channel(self.std).repeat(width, 1).to(values.device)
         values = values.div_(255)
         if self.z_score:
             std, mean = torch.std_mean(values, list(range(1, values.ndim)), keepdim=True)
@@ -233,6 +245,13 @@ class Features:
     ids
         Each row's stimulus: "dog", or "film[30:45]" for a range of frames. By default "0", "1" and
         so on, as in a data set made from arrays.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import whatwhere as ww
+    >>> ww.Features({"animacy": np.eye(2)}, name="category", ids=["dog", "car"])
+    Features(name='category')
     """
 
     layers: Mapping[str, ArrayLike] = field(repr=False)

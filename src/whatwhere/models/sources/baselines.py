@@ -8,10 +8,14 @@ from torch.nn import functional
 
 from whatwhere.models.model import Model
 
-_FRAMES, _SIDE, _SIZE, _N_SCALES = 5, 9, 64, 5
+_FRAMES = 5
+_SIDE = 9
+"""Of a filter, in pixels."""
+_SIZE = 64
+_N_SCALES = 5
 
 
-def pixels() -> Model:
+def pixels(_name: str = "", _seed: int = 0) -> Model:
     module = nn.Sequential()
     module.add_module("pixels", nn.Identity())
     return Model(
@@ -66,7 +70,7 @@ class GaborPyramid(nn.Module):
         return self.energy(torch.cat([scale(clips) for scale in self.scales], dim=1))
 
 
-def gabor() -> Model:
+def gabor(_name: str = "", _seed: int = 0) -> Model:
     return Model(
         GaborPyramid(),
         name="gabor",

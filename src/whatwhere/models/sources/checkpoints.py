@@ -1,7 +1,9 @@
-"""Baselines whose weights come as a file from their makers: SimCLR's ResNet-50, and SlowFast."""
+"""Built-in networks whose weights come as a file from their makers, and their control."""
 
 import pickle
 from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
 
 import torch
 from torch import Tensor, nn
@@ -10,6 +12,7 @@ from whatwhere._storage.download import download
 from whatwhere._utils import references
 from whatwhere._utils.errors import InputError, first_line
 from whatwhere.models.model import Model
+from whatwhere.models.networks import pathways
 from whatwhere.models.networks.slowfast import FRAME_RATE, N_FAST_FRAMES, SlowFast
 from whatwhere.models.sources import published
 
@@ -24,16 +27,32 @@ def _load(module: nn.Module, url: str, name: str, key: str, prefix: str = "") ->
     path = download(url, published.folder() / name)
     try:
         stored: Mapping[str, Tensor] = torch.load(path, map_location="cpu", weights_only=True)[key]
-        module.load_state_dict(
-            {n.removeprefix(prefix): t for n, t in stored.items() if n.startswith(prefix)}
-        )
+        names = [name for name in stored if name.startswith(prefix)]
+        module.load_state_dict({name.removeprefix(prefix): stored[name] for name in names})
     except (pickle.UnpicklingError, RuntimeError, EOFError, LookupError, OSError) as error:
         raise InputError(
             f"{path} does not hold the expected weights ({first_line(error)})."
         ) from error
 
 
-def simclr() -> Model:
+def pathways_from_file(path: Path) -> Model:
+    """A checkpoint of Bakhtiari et al. (2021)."""
+    weights = published.read_weights(path)
+    return published.network_from(weights, path).as_model("")
+
+
+def published_pathways(name: str, _seed: int) -> Model:
+    return pathways_from_file(published.fetch(name))
+
+
+def untrained_pathways(name: str, seed: int) -> Model:
+    """It sees the same frames as the published networks, whose control it is."""
+    n_pathways = int(name.removeprefix("untrained-").removesuffix("p"))
+    network = pathways.untrained(pathways.Architecture(n_pathways), seed)
+    return replace(network.as_model(name), frame_rate=published.FRAME_RATE)
+
+
+def simclr(_name: str, _seed: int) -> Model:
     from torchvision.models import resnet50
 
     network = resnet50()
@@ -42,7 +61,7 @@ def simclr() -> Model:
     return Model(network, name="simclr", citation=references.CHEN)
 
 
-def slowfast() -> Model:
+def slowfast(_name: str, _seed: int) -> Model:
     module = SlowFast()
     _load(module.network, SLOWFAST, "slowfast-8x8-r50.pyth", "model_state")
     return Model(

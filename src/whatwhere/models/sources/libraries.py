@@ -61,7 +61,7 @@ def _with_timm_input(network: Any) -> Model:
     )
 
 
-def from_timm(name: str) -> Model:
+def from_timm(name: str, _seed: int) -> Model:
     import timm
 
     if ":" not in name and not timm.is_model(name):
@@ -75,10 +75,10 @@ def from_timm(name: str) -> Model:
             f"The weights of timm:{name} could not be loaded ({first_line(error)})."
         ) from error
     model = _with_timm_input(network)
-    return replace(model, name=f"timm:{name}", untrained=lambda _seed: timm.create_model(name))
+    return replace(model, untrained=lambda _seed: timm.create_model(name))
 
 
-def from_torchvision(name: str) -> Model:
+def from_torchvision(name: str, _seed: int) -> Model:
     """`name` is a model, such as r3d_18, or a model and its weights: resnet50.IMAGENET1K_V1."""
     from torchvision import models
 
@@ -101,7 +101,6 @@ def from_torchvision(name: str) -> Model:
         ) from error
     return Model(
         network,
-        name=f"torchvision:{name}",
         untrained=lambda _seed: models.get_model(architecture),
         citation=_TORCHVISION,
         **_input_of(weights),
