@@ -1,4 +1,4 @@
-"""What a report is made of."""
+"""What a report is made of: sections, a methods text, and helpers for their sentences."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -7,13 +7,18 @@ from pathlib import Path
 import pandas as pd
 from matplotlib.figure import Figure
 
+SMALLEST_P = 0.001
+"""A smaller p is shown as less than this."""
+
 
 @dataclass(frozen=True)
 class Section:
+    """One titled part of a report. With neither a figure nor rows in its table, it is left out."""
+
     title: str
     text: str
-    figure: tuple[str, Figure] | None = None
-    """With the name of its files."""
+    figure: tuple[str, Callable[[], Figure] | Figure] | None = None
+    """The figure's name, for its files and for `Result.plot`, and a function that draws it."""
     table: pd.DataFrame | None = None
     write: Callable[[Path], None] | None = None
     """Writes other files into the output folder."""
@@ -21,19 +26,25 @@ class Section:
 
 @dataclass(frozen=True)
 class Methods:
+    """A paragraph for the methods section of a paper, and the works that it cites."""
+
     text: str
     references: Sequence[str] = field(default_factory=list)
 
 
 def in_words(names: Iterable[object]) -> str:
-    """As in "a, b and c"."""
-    *rest, last = map(str, names)
-    return f"{', '.join(rest)} and {last}" if rest else last
+    """Join names as in "a, b and c"."""
+    *others, last = map(str, names)
+    return f"{', '.join(others)} and {last}" if others else last
 
 
 def counted(n: int, noun: str, plural: str = "") -> str:
-    return f"{n:,} {noun if n == 1 else plural or noun + 's'}"
+    """Write a count as in "1 area" or "1,200 areas". Give `plural` where it is irregular."""
+    if n != 1:
+        noun = plural or f"{noun}s"
+    return f"{n:,} {noun}"
 
 
 def p_value(p: float) -> str:
-    return "p < 0.001" if p < 0.001 else f"p = {p:.3f}"
+    """Write p as in "p = 0.042" or "p < 0.001"."""
+    return f"p < {SMALLEST_P}" if p < SMALLEST_P else f"p = {p:.3f}"

@@ -20,6 +20,7 @@ _LIBRARIES = (
 
 
 def base_record(seed: int, notes: Iterable[str]) -> dict[str, Any]:
+    """What every result records: the date, the libraries' versions, the seed, and each note once."""
     versions = {name: importlib.metadata.version(name) for name in _LIBRARIES}
     return {
         "date": datetime.date.today().isoformat(),

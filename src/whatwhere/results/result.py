@@ -5,7 +5,8 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -15,10 +16,15 @@ from whatwhere._utils.errors import InputError, first_line
 from whatwhere._utils.registry import Registry
 from whatwhere.results.tables import column_kinds, read_csv, write_csv
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
 type Folder = str | os.PathLike[str]
 
 FORMAT = 1
 _ARRAYS = "arrays.npz"
+_STORAGE_KEYS = ("format", "kind", "tables", "files")
+"""What result.json holds beside a result's record."""
 KINDS: Registry[type[Result]] = Registry(
     "kind of result",
     "whatwhere.results",
@@ -40,7 +46,10 @@ KINDS: Registry[type[Result]] = Registry(
 
 
 class Table:
-    """Declares one of a result's tables as an attribute, which editors can then complete."""
+    """Declares one of a result's tables as an attribute, which editors can then complete.
+
+    The first that a class declares is its main table.
+    """
 
     def __set_name__(self, owner: type, name: str) -> None:
         self._name = name
@@ -51,7 +60,26 @@ class Table:
 
 @dataclass(frozen=True, repr=False)
 class Result:
-    """What a task found. Each of `tables` is also an attribute, such as ``result.summary``."""
+    """What a task found. Each task returns a subclass, which documents its tables.
+
+    Attributes
+    ----------
+    tables
+        DataFrames by name. Each is also an attribute, such as ``result.summary``.
+    record
+        Versions, seed, settings, digests of weights and data, and notes.
+    arrays
+        What the figures need beside the tables, such as similarity matrices.
+
+    Examples
+    --------
+    >>> import whatwhere as ww
+    >>> result = ww.probe("pixels", "motion", samples=40)
+    >>> list(result.tables)
+    ['probe', 'curves']
+    >>> result.probe["model"].tolist()
+    ['pixels', 'untrained']
+    """
 
     kind: ClassVar[str]
     """The name under which it is stored, in `KINDS`."""
@@ -60,10 +88,10 @@ class Result:
 
     tables: Mapping[str, pd.DataFrame]
     record: Mapping[str, Any]
-    """Versions, seed, settings, digests of weights and data, and notes."""
     arrays: Mapping[str, np.ndarray] = field(default_factory=dict)
 
     def __getattr__(self, name: str) -> pd.DataFrame:
+        # Through vars: while a result is being unpickled, it has no tables yet.
         tables = vars(self).get("tables", {})
         if name not in tables:
             raise AttributeError(f"This result has the tables {', '.join(tables)}, not '{name}'.")
@@ -72,15 +100,20 @@ class Result:
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.finding!r}, tables={list(self.tables)})"
 
+    def _repr_html_(self) -> str:
+        from whatwhere.results.page import notebook_html
+
+        return notebook_html(self)
+
     @property
     def simulated(self) -> bool:
-        """Whether the brain data are. Then every saved table and figure says so."""
+        """Whether the brain data are simulated. Then every saved table and figure says so."""
         return bool(self.record["dataset"]["simulated"])
 
     @property
     def finding(self) -> str:
         """The sentence that opens the report."""
-        sentence = importlib.import_module(self.report).finding(self)
+        sentence = self.report_module().finding(self)
         return f"On simulated data: {sentence}" if self.simulated else sentence
 
     @property
@@ -88,10 +121,58 @@ class Result:
         """What was left out or left empty, and why."""
         return list(self.record["notes"])
 
-    def save(self, folder: Folder) -> Path:
-        """Write the tables, figures and report.html, whose path is returned.
+    @property
+    def main_table(self) -> pd.DataFrame:
+        """The table that answers the task's question, which a notebook shows."""
+        attributes = vars(type(self))
+        declared = [name for name in attributes if isinstance(attributes[name], Table)]
+        present = [name for name in (*declared, *self.tables) if name in self.tables]
+        return self.tables[present[0]]
 
-        An earlier result in `folder` is replaced as a whole, or not at all.
+    def plot(self, name: str | None = None) -> Figure:
+        """Draw one of the report's figures, to restyle or to save.
+
+        Parameters
+        ----------
+        name
+            The figure's name, which is that of its files in figures/. By default the main figure,
+            the first of the report. An unknown name is answered with the known ones.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+            A new figure, which pyplot does not hold.
+
+        Examples
+        --------
+        >>> import whatwhere as ww
+        >>> figure = ww.probe("pixels", "motion", samples=40).plot()
+        >>> figure.axes[0].get_ylabel()
+        'Accuracy (%)'
+        >>> figure.savefig("dots.png")
+        """
+        from whatwhere.results.drawing import plot
+
+        return plot(self, name)
+
+    def save(self, folder: Folder) -> Path:
+        """Write the tables, the figures and report.html.
+
+        Parameters
+        ----------
+        folder
+            Where to write. An earlier result there is replaced as a whole, or not at all.
+
+        Returns
+        -------
+        Path
+            The path of report.html.
+
+        Examples
+        --------
+        >>> import whatwhere as ww
+        >>> ww.probe("pixels", "motion", samples=40).save("dots").name
+        'report.html'
         """
         from whatwhere.results.page import REPORT, write_report
 
@@ -102,16 +183,39 @@ class Result:
         return path / REPORT
 
     def saved_to(self, out: Folder | None) -> Self:
-        """For the `out` option of a public call."""
+        """Save the result if a public call was given `out`, and return it.
+
+        :meta private:
+        """
         if out is not None:
             self.save(out)
         return self
 
+    def report_module(self) -> ModuleType:
+        """Import the module that `report` names.
+
+        :meta private:
+        """
+        if not self.report:
+            raise InputError(
+                "A study's report and figures are made from its analyses. Open one of those with "
+                "load_result, or run the study again to write the report."
+            )
+        return importlib.import_module(self.report)
+
     def stored_record(self) -> dict[str, Any]:
+        """The contents of result.json.
+
+        :meta private:
+        """
         columns = {name: column_kinds(table) for name, table in self.tables.items()}
         return {"format": FORMAT, "kind": self.kind, **self.record, "tables": columns}
 
     def write(self, folder: Path) -> None:
+        """Write the tables and the arrays, with no report.
+
+        :meta private:
+        """
         for name, table in self.tables.items():
             labelled = table.assign(data="simulated") if self.simulated else table
             write_csv(labelled, folder / f"{name}.csv")
@@ -120,7 +224,25 @@ class Result:
 
 
 def load_result(folder: Folder) -> Result:
-    """Reopen what `Result.save` or a command wrote."""
+    """Reopen what `Result.save` or a command wrote.
+
+    Parameters
+    ----------
+    folder
+        The folder that holds result.json.
+
+    Returns
+    -------
+    Result
+        Of the subclass that was saved, with the same tables.
+
+    Examples
+    --------
+    >>> import whatwhere as ww
+    >>> saved = ww.probe("pixels", "motion", samples=40, out="dots")
+    >>> ww.load_result("dots").probe.equals(saved.probe)
+    True
+    """
     path = Path(folder).expanduser()
     with output.read_contents(path) as stored:
         return _read(path, stored)
@@ -142,10 +264,12 @@ def _read(folder: Path, stored: Mapping[str, Any]) -> Result:
         raise InputError(
             f"The result in {folder} has been changed or damaged ({first_line(error)})."
         ) from error
-    record = {k: v for k, v in stored.items() if k not in ("format", "kind", "tables", "files")}
-    return KINDS[stored["kind"]](tables, record, arrays)
+    record = {key: value for key, value in stored.items() if key not in _STORAGE_KEYS}
+    result_class = KINDS[stored["kind"]]
+    return result_class(tables, record, arrays)
 
 
 def check_output(folder: Folder | None) -> None:
+    """Refuse an `out` that cannot be written, before the work is done."""
     if folder is not None:
         output.check_writable(Path(folder).expanduser())
