@@ -7,7 +7,8 @@ from benchmarks.measure import measure, report
 
 def job(library, n_a, n_b, n_stimuli):
     rng = np.random.default_rng(0)
-    shared, above = rng.normal(size=(n_stimuli, 50)), np.triu_indices(n_stimuli, 1)
+    shared = rng.normal(size=(n_stimuli, 50))
+    above = np.triu_indices(n_stimuli, 1)
     a, b = (
         np.stack([np.corrcoef(shared + rng.normal(size=shared.shape))[above] for _ in range(n)])
         for n in (n_a, n_b)

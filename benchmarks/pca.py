@@ -17,7 +17,8 @@ def job(library):
 
 
 def main():
-    ours, peer = (measure(job, library, repeats=1) for library in ("whatwhere", "scikit-learn"))
+    ours = measure(job, "whatwhere", repeats=1)
+    peer = measure(job, "scikit-learn", repeats=1)
     np.testing.assert_allclose(ours.value[:300], peer.value[:300], rtol=1e-3)
     assert ours.value.sum() >= peer.value.sum()
     operations = 4000 * 50_000 * (4000 + 2 * 1000)

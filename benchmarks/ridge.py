@@ -32,10 +32,12 @@ def main():
     # The peer's quickest configuration is found on a twelfth of the targets.
     trials = {peer: measure(job, peer, 1000, repeats=1).seconds for peer in PEERS}
     best = min(trials, key=trials.get)
-    ours, peer = measure(job, None, 12_000), measure(job, best, 12_000, repeats=1)
+    ours = measure(job, None, 12_000)
+    peer = measure(job, best, 12_000, repeats=1)
     # Where two penalties tie to within float32, the libraries may take different ones.
     gap = (ours.value - peer.value).std(axis=0)
     assert np.mean(gap < 1e-3 * NOISE) > 0.999
     assert gap.max() < 0.05 * NOISE
-    title, operations = "Ridge, 8,500 x 1,000 x 12,000", 2 * 12_000 * 1000 * (8500 + 23 * 1000)
+    title = "Ridge, 8,500 x 1,000 x 12,000"
+    operations = 2 * 12_000 * 1000 * (8500 + 23 * 1000)
     report(title, ours, {f"himalaya on {best}": peer}, 10, operations=operations)

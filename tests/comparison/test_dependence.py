@@ -95,6 +95,39 @@ def test_drift_under_a_blocked_order_is_not_significant(order, noise):
 @pytest.mark.parametrize(
     "setting",
     [
+        Design("shots", "fixed", "walk in each run"),
+        Design("grainy", "fixed", "walk in each run"),
+        Design("kinds", "fixed", "ramp in each run"),
+        Design("kinds", "blocks", "faint drift", n_repeats=2),
+    ],
+)
+def test_time_that_explains_as_much_as_the_stimuli_is_not_significant(setting):
+    significant, found, _ = simulate(setting, 5, tuned=False)
+    assert found == 1
+    assert significant == 0
+
+
+def test_heavy_grain_does_not_hide_a_movie():
+    rng = np.random.default_rng(0)
+    frames = slow(rng, (48, 432), 0.95) + rng.normal(size=(48, 432))
+    distances = squared_distances(frames @ frames.T)
+    assert chain_strength(distances, np.arange(48)[None]) > 0
+
+
+def test_a_withheld_p_names_the_option_that_restores_it():
+    model, dataset = simulated(Design("kinds", "fixed", "ramp in each run"), 0, tuned=False)
+    result = ww.compare(model, dataset)
+    assert result.summary["p"].isna().all()
+    assert any("independent=True" in note for note in result.notes)
+    assert ww.compare(model, dataset, independent=True).summary["p"].notna().all()
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        Design("kinds", "blocks", "white", n_repeats=2, tuning="kinds"),
+        Design("nested", "fixed", "white"),
+        Design("graded", "fixed", "white"),
         Design("kinds", "single", "white"),
         Design("kinds", "in a row", "white"),
         Design("kinds", "fixed", "white"),

@@ -22,9 +22,9 @@ def test_every_kind_of_draw_matches_scipy():
     )
 
     def tau(kept, mapped=None):
-        own = np.flatnonzero(kept)
-        other = own if mapped is None else mapped[own]
-        pairs = (brain[np.ix_(own, own)], layers[1][np.ix_(other, other)])
+        stimuli = np.flatnonzero(kept)
+        in_model = stimuli if mapped is None else mapped[stimuli]
+        pairs = (brain[np.ix_(stimuli, stimuli)], layers[1][np.ix_(in_model, in_model)])
         return pytest.approx(stats.kendalltau(*map(above_diagonal, pairs))[0], abs=1e-6)
 
     assert scores.overall[1] == tau(present)
@@ -43,7 +43,8 @@ def test_permutations_stay_among_the_stimuli_that_the_same_subjects_saw():
 
 
 def test_shifts_never_wrap_or_cross_clips_and_folds_are_contiguous():
-    clip, time = np.repeat([0, 1], 48), np.tile(np.arange(48), 2)
+    clip = np.repeat([0, 1], 48)
+    time = np.tile(np.arange(48), 2)
     plan = design.MovieDesign(clip, time, design.max_shift([48])).plan(np.ones(96, bool))
     window = plan.null_folds.any(axis=0)
     assert (clip[plan.null_maps] == clip).all()

@@ -28,9 +28,9 @@ def problem(n, d, kind="decaying"):
         x = np.eye(d)[np.arange(n) % d]
     if kind == "repeated columns":
         x[:, d // 2 :] = x[:, : d // 2]
-    return x + 3, x @ rng.normal(size=(d, 12)) + rng.normal(size=(n, 12)) * np.logspace(
-        -1, 1, 12
-    ) + 5
+    signal = x @ rng.normal(size=(d, 12))
+    noise = rng.normal(size=(n, 12)) * np.logspace(-1, 1, 12)
+    return x + 3, signal + noise + 5
 
 
 @parametrize_with_checks([ww.stats.PCA(2), ww.stats.PCA(), ww.stats.RidgeCV(cv=3)])
@@ -94,6 +94,12 @@ def test_the_default_penalties_follow_the_scale(scale):
     )
 
 
+@pytest.mark.parametrize("alphas", [[], [1, 0], [np.nan]])
+def test_penalties_that_are_not_positive_are_refused(alphas):
+    with pytest.raises(ww.InputError, match="above zero"):
+        ww.stats.RidgeCV(alphas).fit(*problem(30, 4))
+
+
 def test_folds_that_overlap_are_refused():
     with pytest.raises(ww.InputError, match="each sample once"):
         ww.stats.RidgeCV(cv=ShuffleSplit(3, random_state=0)).fit(*problem(30, 4))
@@ -102,7 +108,8 @@ def test_folds_that_overlap_are_refused():
 @pytest.mark.parametrize("shape", [(200, 30), (80, 900)])
 def test_pca_equals_scikit_learn(shape, backend):
     x = problem(*shape)[0]
-    ours, exact = ww.stats.PCA(8), decomposition.PCA(8, svd_solver="full")
+    ours = ww.stats.PCA(8)
+    exact = decomposition.PCA(8, svd_solver="full")
     np.testing.assert_allclose(ours.fit_transform(x[:-9]), exact.fit_transform(x[:-9]), atol=1e-9)
     np.testing.assert_allclose(ours.transform(x), exact.transform(x), atol=1e-9)
     for name in (

@@ -17,7 +17,8 @@ from whatwhere.stats.rank_correlation import rank_correlation
 )
 def test_matches_scipy_with_any_amount_of_ties(seed, m, levels_a, levels_b):
     rng = np.random.default_rng(seed)
-    a, b = rng.integers(levels_a, size=(2, m)), rng.integers(levels_b, size=(3, m))
+    a = rng.integers(levels_a, size=(2, m))
+    b = rng.integers(levels_b, size=(3, m))
     for metric, oracle in (("tau-b", stats.kendalltau), ("spearman", stats.spearmanr)):
         expected = [[oracle(x, y)[0] for y in b] for x in a]
         np.testing.assert_allclose(rank_correlation(a, b, metric), expected, atol=1e-12)

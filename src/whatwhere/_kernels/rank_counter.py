@@ -5,6 +5,7 @@ counts the ranks under all children after `c`. A query reads one entry a level, 
 is one vector addition a level. The two lowest levels cover 65,536 ranks, and so count in 16 bits.
 """
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,11 +17,15 @@ from whatwhere._kernels.compilation import inlined
 from whatwhere._utils.arrays import IntArray, aligned
 
 FAN = 32
-_FAN_BITS, _WORD_BITS = np.uint64(5), np.uint64(6)
-_ONE, _IN_WORD = np.uint64(1), np.uint64(63)
+_FAN_BITS = np.uint64(5)
+_WORD_BITS = np.uint64(6)
+_ONE = np.uint64(1)
+_IN_WORD = np.uint64(63)
 
 
-class Counter(NamedTuple):
+class RankCounter(NamedTuple):
+    """The levels of the tree, from the bottom up."""
+
     words: IntArray
     first: IntArray
     second: IntArray
@@ -30,19 +35,27 @@ class Counter(NamedTuple):
     """Of each of those, and their end. A tuple's length is known when compiling."""
 
 
-def empty_counter(capacity: int) -> Counter:
-    widths = [capacity // 64 + 1]
-    while len(widths) < 3 or widths[-1] > 1:
-        widths.append(-(-widths[-1] // FAN))
-    first, second, *upper = (FAN * width for width in widths[1:])
-    starts = np.cumsum([0, *upper], dtype=np.uint64)
+def empty_counter(capacity: int) -> RankCounter:
+    """For ranks from 0 to `capacity`. It must be cleared before use."""
+    n_words = capacity // 64 + 1
+    n_nodes = [math.ceil(n_words / FAN)]
+    while len(n_nodes) < 2 or n_nodes[-1] > 1:
+        n_nodes.append(math.ceil(n_nodes[-1] / FAN))
+    first_size, second_size, *upper_sizes = (FAN * count for count in n_nodes)
     # Nodes that start on a cache line are updated about twice as fast.
-    nodes = aligned(first, np.uint16), aligned(second, np.uint16), aligned(sum(upper), np.int32)
-    return Counter(np.zeros(widths[0], np.uint64), *nodes, tuple(starts))
+    return RankCounter(
+        words=np.zeros(n_words, np.uint64),
+        first=aligned(first_size, np.uint16),
+        second=aligned(second_size, np.uint16),
+        upper=aligned(sum(upper_sizes), np.int32),
+        starts=tuple(np.cumsum([0, *upper_sizes], dtype=np.uint64)),
+    )
 
 
 @intrinsic
 def _popcount(context: Any, word: Any) -> Any:
+    """The number of bits that are set."""
+
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.ctpop(args[0])
 
@@ -54,15 +67,18 @@ def _count_in_earlier_children(context: Any, nodes: Any, entry: Any) -> Any:
     """Add one to the entries of a node that come before `entry`."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        array, index = args
         lane = ir.IntType(nodes.dtype.bitwidth)
         vector = ir.VectorType(lane, FAN)
-        data = context.make_array(signature.args[0])(context, builder, args[0]).data
-        first = builder.and_(args[1], args[1].type(-FAN))
-        node = builder.bitcast(builder.gep(data, [first]), vector.as_pointer())
-        child = builder.trunc(builder.sub(args[1], first), lane)
-        spread = builder.insert_element(vector(None), child, ir.IntType(32)(0))
-        spread = builder.shuffle_vector(spread, spread, ir.VectorType(ir.IntType(32), FAN)(None))
-        earlier = builder.icmp_signed("<", vector(list(range(FAN))), spread)
+        data = context.make_array(signature.args[0])(context, builder, array).data
+        node_start = builder.and_(index, index.type(-FAN))
+        node = builder.bitcast(builder.gep(data, [node_start]), vector.as_pointer())
+        child = builder.trunc(builder.sub(index, node_start), lane)
+        in_first_lane = builder.insert_element(vector(None), child, ir.IntType(32)(0))
+        zeros = ir.VectorType(ir.IntType(32), FAN)(None)
+        in_every_lane = builder.shuffle_vector(in_first_lane, in_first_lane, zeros)
+        earlier = builder.icmp_signed("<", vector(list(range(FAN))), in_every_lane)
+        # True extends to -1, so subtracting it adds one.
         updated = builder.sub(builder.load(node, align=4), builder.sext(earlier, vector))
         builder.store(updated, node, align=4)
         return context.get_dummy_value()
@@ -71,7 +87,8 @@ def _count_in_earlier_children(context: Any, nodes: Any, entry: Any) -> Any:
 
 
 @inlined
-def clear(counter: Counter) -> None:
+def clear(counter: RankCounter) -> None:
+    """Remove every rank."""
     for i in range(len(counter.words)):
         counter.words[i] = 0
     for nodes in (counter.first, counter.second):
@@ -82,7 +99,8 @@ def clear(counter: Counter) -> None:
 
 
 @inlined
-def insert(counter: Counter, rank: np.uint64) -> None:
+def insert(counter: RankCounter, rank: np.uint64) -> None:
+    """Add a rank that is not yet in the set."""
     word = rank >> _WORD_BITS
     counter.words[word] |= _ONE << (rank & _IN_WORD)
     _count_in_earlier_children(counter.first, word)
@@ -94,7 +112,7 @@ def insert(counter: Counter, rank: np.uint64) -> None:
 
 
 @inlined
-def at_least(counter: Counter, rank: np.uint64) -> int:
+def at_least(counter: RankCounter, rank: np.uint64) -> int:
     """How many inserted ranks are `rank` or higher."""
     word = rank >> _WORD_BITS
     entry = word >> _FAN_BITS

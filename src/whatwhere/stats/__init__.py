@@ -1,19 +1,6 @@
 """Statistics on plain arrays."""
 
-from typing import TYPE_CHECKING, Any
+import lazy_loader
 
-from whatwhere.stats.rank_correlation import kendall_tau
-
-if TYPE_CHECKING:
-    from whatwhere.stats.estimators import PCA, RidgeCV
-
-__all__ = ["PCA", "RidgeCV", "kendall_tau"]
-
-
-def __getattr__(name: str) -> Any:
-    # On first use: scikit-learn takes half a second to import.
-    if name in __all__:
-        from whatwhere.stats import estimators
-
-        return getattr(estimators, name)
-    raise AttributeError(f"module 'whatwhere.stats' has no attribute '{name}'")
+# Loaded on first use, since scikit-learn and Numba are slow to import.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

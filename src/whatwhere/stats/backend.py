@@ -15,6 +15,8 @@ type Array = Any
 
 
 class NumPyBackend:
+    """Arrays in main memory, with items shared out among threads."""
+
     @property
     def n_workers(self) -> int:
         return n_threads()
@@ -24,36 +26,45 @@ class NumPyBackend:
         return blas_map(function, items)
 
     def put(self, values: Array, dtype: Any = None) -> Array:
+        """To this backend's kind of array, copied only if need be."""
         return np.asarray(values, dtype)
 
     def get(self, values: Array) -> np.ndarray:
+        """Back to NumPy."""
         return np.asarray(values)
+
+    def copy(self, values: Array) -> Array:
+        return values.copy()
 
     def eigh(self, matrix: Array, n_largest: int | None = None) -> tuple[Array, Array]:
         """Eigenvalues from the largest down, and their vectors as columns. Overwrites `matrix`."""
         n = len(matrix)
-        kept = min(n_largest or n, n)
-        if 6 * kept >= n and matrix.dtype == np.float64:
+        n_kept = min(n_largest or n, n)
+        # Finding only some vectors pays when they are few.
+        few = 6 * n_kept < n
+        if matrix.dtype == np.float64 and not few:
             # Unlike SciPy's, it lets other threads run; but it knows no single precision.
             values, vectors = np.linalg.eigh(matrix)
         else:
             import scipy.linalg
 
-            # Finding only some vectors pays when they are few.
-            how = {"subset_by_index": (n - kept, n - 1)} if 6 * kept < n else {"driver": "evd"}
+            options = {"subset_by_index": (n - n_kept, n - 1)} if few else {"driver": "evd"}
             values, vectors = scipy.linalg.eigh(
-                matrix.T, overwrite_a=True, check_finite=False, **how
+                matrix.T, overwrite_a=True, check_finite=False, **options
             )
-        return values[::-1][:kept].copy(), np.ascontiguousarray(vectors[:, ::-1][:, :kept])
+        return values[::-1][:n_kept].copy(), np.ascontiguousarray(vectors[:, ::-1][:, :n_kept])
 
 
 class TorchBackend:
+    """The same calls, for tensors on one device."""
+
     n_workers = 1
 
     def __init__(self, device: Any) -> None:
         import torch
 
-        self._torch, self._device = torch, device
+        self._torch = torch
+        self._device = device
 
     def map[T, R](self, function: Callable[[T], R], items: Sequence[T]) -> list[R]:
         return [function(item) for item in items]
@@ -61,10 +72,14 @@ class TorchBackend:
     def put(self, values: Array, dtype: Any = None) -> Array:
         if not isinstance(values, self._torch.Tensor):
             values = self._torch.from_numpy(np.require(values, requirements=["C", "W"]))
-        return values.to(self._device, dtype and getattr(self._torch, np.dtype(dtype).name))
+        torch_dtype = None if dtype is None else getattr(self._torch, np.dtype(dtype).name)
+        return values.to(self._device, torch_dtype)
 
     def get(self, values: Array) -> np.ndarray:
         return values.cpu().numpy()
+
+    def copy(self, values: Array) -> Array:
+        return values.clone()
 
     def eigh(self, matrix: Array, n_largest: int | None = None) -> tuple[Array, Array]:
         values, vectors = self._torch.linalg.eigh(matrix)
@@ -75,6 +90,7 @@ type Backend = NumPyBackend | TorchBackend
 
 
 def backend_for(device: str | None) -> Backend:
+    """For "cpu" or "cuda"; None takes the best present."""
     if device == "cpu":
         return NumPyBackend()
     chosen = choose_device(device)

@@ -18,7 +18,8 @@ MIN_PAIRS = 10
 
 def matrix_agreement(a: FloatArray, b: FloatArray, metric: str) -> float:
     """The score between two (n, n) matrices, over the pairs that both have."""
-    left, right = above_diagonal(a), above_diagonal(b)
+    left = above_diagonal(a)
+    right = above_diagonal(b)
     both = np.isfinite(left) & np.isfinite(right)
     if both.sum() < MIN_PAIRS:
         return np.nan
@@ -50,10 +51,9 @@ def split_half_agreement(
     index = np.where(np.isin(stimulus, repeated), np.searchsorted(repeated, stimulus), -1)
     scores = []
     for _ in range(n_draws):
-        a, b = (
-            similarity_matrix(mean_by_stimulus(trials, half, len(repeated)))
-            for trials, half in zip((responses, other), split_repeats(index, rng), strict=True)
-        )
+        first_half, second_half = split_repeats(index, rng)
+        a = similarity_matrix(mean_by_stimulus(responses, first_half, len(repeated)))
+        b = similarity_matrix(mean_by_stimulus(other, second_half, len(repeated)))
         scores.append(matrix_agreement(a, b, metric))
     return mean_of_known(scores)
 
@@ -63,19 +63,21 @@ def split_half_ceiling(agreement: float, metric: str) -> float:
     if not agreement >= MIN_AGREEMENT:
         return np.nan
     r = to_pearson(np.array(agreement), metric)
-    return float(from_pearson(np.sqrt(2 * r / (1 + r)), metric))
+    spearman_brown = 2 * r / (1 + r)
+    return float(from_pearson(np.sqrt(spearman_brown), metric))
 
 
 def between_subject_ceilings(matrices: Sequence[FloatArray], metric: str) -> list[float]:
     """Each subject's (n, n) matrix against the mean ranks of the others'. NaN is a missing pair."""
     stack = np.stack(matrices).reshape(len(matrices), -1)
     known = np.isfinite(stack)
-    ranks = pd.DataFrame(stack).rank(axis=1).fillna(0).to_numpy() / (known.sum(axis=1)[:, None] + 1)
+    ranks = pd.DataFrame(stack).rank(axis=1).fillna(0).to_numpy()
+    ranks = ranks / (known.sum(axis=1, keepdims=True) + 1)
     with np.errstate(invalid="ignore", divide="ignore"):
         others = (ranks.sum(axis=0) - ranks) / (known.sum(axis=0) - known)
     return [
-        matrix_agreement(own, rest.reshape(own.shape), metric)
-        for own, rest in zip(matrices, others, strict=True)
+        matrix_agreement(matrix, rest.reshape(matrix.shape), metric)
+        for matrix, rest in zip(matrices, others, strict=True)
     ]
 
 
@@ -93,17 +95,21 @@ def signal_to_noise(responses: FloatArray, stimulus: IntArray, n_stimuli: int) -
     used = stimulus >= 0
     with np.errstate(invalid="ignore", divide="ignore"):
         total, count = sum_by_stimulus(responses, stimulus, n_stimuli)
-        n_trials, means = count.sum(axis=0, dtype=np.float64), total / count
+        n_trials = count.sum(axis=0, dtype=np.float64)
+        means = total / count
+        grand_mean = total.sum(axis=0, dtype=np.float64) / n_trials
         residuals = responses[used] - means[stimulus[used]]
         within = np.nansum(np.square(residuals, out=residuals), axis=0, dtype=np.float64)
-        grand = total.sum(axis=0, dtype=np.float64) / n_trials
-        between = np.nansum(count * (means - grand) ** 2, axis=0)
-        spare = n_trials - (count > 0).sum(axis=0)
-        noise = np.where(spare > 0, within / spare, np.nan)
-        return np.sqrt(np.maximum((within + between) / (n_trials - 1) - noise, 0) / noise)
+        between = np.nansum(count * (means - grand_mean) ** 2, axis=0)
+        noise_df = n_trials - (count > 0).sum(axis=0)
+        noise_variance = np.where(noise_df > 0, within / noise_df, np.nan)
+        total_variance = (within + between) / (n_trials - 1)
+        signal_variance = np.maximum(total_variance - noise_variance, 0)
+        return np.sqrt(signal_variance / noise_variance)
 
 
 def explainable_variance(snr: FloatArray, n_repeats: FloatArray) -> FloatArray:
     """The ceiling on R^2, for means of (n_stimuli, n_units) repeats."""
     with np.errstate(divide="ignore"):
-        return 1 / (1 + np.mean(1 / np.maximum(n_repeats, 1), axis=0) / snr**2)
+        noise_left_in_means = np.mean(1 / np.maximum(n_repeats, 1), axis=0)
+        return 1 / (1 + noise_left_in_means / snr**2)

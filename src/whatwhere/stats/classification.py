@@ -14,6 +14,8 @@ from whatwhere.stats.inference import mean_of_sample
 
 @dataclass(frozen=True)
 class Accuracy:
+    """A share of right answers, with its 95% interval and the share that guessing gets."""
+
     accuracy: float
     low: float
     high: float
@@ -33,7 +35,8 @@ def clustered_accuracy(hits: FloatArray, asked: FloatArray, chance: float) -> Ac
     """From the counts of independent clusters of trials, with a 95% t interval over the clusters."""
     total = max(asked.sum(), 1)
     accuracy = float(hits.sum() / total)
-    error = mean_of_sample((hits - accuracy * asked) * len(hits) / total)
+    residuals = (hits - accuracy * asked) * len(hits) / total
+    error = mean_of_sample(residuals)
     low, high = np.clip([accuracy + error.low, accuracy + error.high], 0, 1).tolist()
     return Accuracy(accuracy, low, high, chance)
 
@@ -43,9 +46,10 @@ def linear_accuracy(features: FloatArray, labels: IntArray, n_train: int) -> Acc
 
     Chance is what always naming the test set's commonest class would get.
     """
-    right = (
-        linear_answers(features[:n_train], labels[:n_train], features[n_train:]) == labels[n_train:]
-    )
+    answers = linear_answers(features[:n_train], labels[:n_train], features[n_train:])
+    test_labels = labels[n_train:]
+    right = answers == test_labels
     low, high = binomtest(int(right.sum()), len(right)).proportion_ci(method="wilson")
-    commonest = np.unique(labels[n_train:], return_counts=True)[1].max()
-    return Accuracy(float(right.mean()), float(low), float(high), float(commonest / len(right)))
+    _, class_sizes = np.unique(test_labels, return_counts=True)
+    chance = class_sizes.max() / len(right)
+    return Accuracy(float(right.mean()), float(low), float(high), float(chance))

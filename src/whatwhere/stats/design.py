@@ -51,12 +51,19 @@ def strata(presence: BoolArray) -> IntArray:
 
 def random_halves(groups: IntArray, n_draws: int, rng: np.random.Generator) -> BoolArray:
     """`n_draws` pairs of complementary halves, each holding half of every group."""
-    order = np.argsort(groups + rng.random((n_draws, len(groups))), axis=1)
-    half = (np.argsort(order, axis=1) + rng.integers(2, size=(n_draws, 1))) % 2 == 0
+    places = np.argsort(_shuffled_by_group(groups, n_draws, rng), axis=1)
+    # Alternate places go to each half; which half comes first is drawn too.
+    half = (places + rng.integers(2, size=(n_draws, 1))) % 2 == 0
     return _with_complements(half)
 
 
+def _shuffled_by_group(groups: IntArray, n_draws: int, rng: np.random.Generator) -> IntArray:
+    """(n_draws, n): the stimuli group after group, in a random order within each."""
+    return np.argsort(groups + rng.random((n_draws, len(groups))), axis=1)
+
+
 def _with_complements(halves: BoolArray) -> BoolArray:
+    """Each row of (n_draws, n), followed by its complement."""
     return np.stack([halves, ~halves], axis=1).reshape(-1, halves.shape[1])
 
 
@@ -70,20 +77,20 @@ class IndependentDesign:
         n_resamples: int = N_RESAMPLES,
         n_permutations: int = N_PERMUTATIONS,
     ) -> None:
-        n, self.n_null = len(groups), n_permutations
+        self.n_null = n_permutations
         self.folds = random_halves(groups, N_SPLITS, rng)
         # Halving within the first two splits keeps small folds from emptying in a resample.
-        self.resamples = random_halves(
-            4 * groups + 2 * self.folds[0] + self.folds[2], n_resamples // 2, rng
-        )
-        shuffled = np.argsort(groups + rng.random((n_permutations, n)), axis=1)
-        self.maps = np.vstack(
-            [np.arange(n), shuffled[:, np.argsort(np.argsort(groups, kind="stable"))]]
-        )
+        finer_groups = 4 * groups + 2 * self.folds[0] + self.folds[2]
+        self.resamples = random_halves(finer_groups, n_resamples // 2, rng)
+        shuffled = _shuffled_by_group(groups, n_permutations, rng)
+        place_by_group = np.argsort(np.argsort(groups, kind="stable"))
+        self.maps = np.vstack([np.arange(len(groups)), shuffled[:, place_by_group]])
 
     def plan(self, present: BoolArray) -> Plan:
-        resamples = self.resamples if present.sum() >= MIN_FOR_INTERVAL else self.resamples[:0]
-        folds = self.folds & present & (present.sum() >= MIN_FOR_HELD_OUT)
+        """For a subject who saw the stimuli of `present`, (n,)."""
+        n_present = present.sum()
+        resamples = self.resamples if n_present >= MIN_FOR_INTERVAL else self.resamples[:0]
+        folds = self.folds & present & (n_present >= MIN_FOR_HELD_OUT)
         return Plan(folds, resamples, present, folds, self.maps)
 
 
@@ -99,30 +106,39 @@ class MovieDesign:
     """
 
     def __init__(self, clip: IntArray, time: FloatArray, max_shift: int) -> None:
-        self.clip, self.max_shift, self.n_null = clip, max_shift, 2 * max_shift
+        self.clip = clip
+        self.max_shift = max_shift
+        self.n_null = 2 * max_shift
         self.order = np.lexsort((time, clip))
 
     def plan(self, present: BoolArray) -> Plan:
-        n, reach = len(present), self.max_shift
+        """For a subject who saw the blocks of `present`, (n,)."""
+        n = len(present)
         blocks = self.order[present[self.order]]
         segment = _segments(blocks, n)
         resamples = _segment_halves()[:, segment] & present
-        shifts = np.array([0, *range(-reach, 0), *range(1, reach + 1)])
-        maps, window = np.tile(np.arange(n), (len(shifts), 1)), []
-        for clip in np.unique(self.clip[blocks]):
-            run = blocks[self.clip[blocks] == clip]
-            centre = np.arange(reach, len(run) - reach)
-            maps[:, run[centre]] = run[centre + shifts[:, None]]
-            window.extend(run[centre])
-        if reach == 0 or len(window) < MIN_FOR_HELD_OUT:
-            maps = maps[:0]
+        window, maps = self._shifts(blocks)
+        has_null = self.max_shift > 0 and len(window) >= MIN_FOR_HELD_OUT
         return Plan(
-            _contiguous_folds(segment) & (len(blocks) >= MIN_FOR_HELD_OUT),
-            resamples if len(blocks) >= MIN_BLOCKS else resamples[:0],
-            np.isin(np.arange(n), window),
-            _contiguous_folds(_segments(np.array(window, int), n)),
-            maps,
+            folds=_contiguous_folds(segment) & (len(blocks) >= MIN_FOR_HELD_OUT),
+            resamples=resamples if len(blocks) >= MIN_BLOCKS else resamples[:0],
+            null_window=np.isin(np.arange(n), window),
+            null_folds=_contiguous_folds(_segments(window, n)),
+            null_maps=maps if has_null else maps[:0],
         )
+
+    def _shifts(self, blocks: IntArray) -> tuple[IntArray, IntArray]:
+        """The `blocks` that stay in their clip at every shift, and the (1 + n_null, n) maps."""
+        reach = self.max_shift
+        shifts = np.array([0, *range(-reach, 0), *range(1, reach + 1)])
+        maps = np.tile(np.arange(len(self.clip)), (len(shifts), 1))
+        window = []
+        for clip in np.unique(self.clip[blocks]):
+            in_clip = blocks[self.clip[blocks] == clip]
+            centre = np.arange(reach, len(in_clip) - reach)
+            maps[:, in_clip[centre]] = in_clip[centre + shifts[:, None]]
+            window.extend(in_clip[centre])
+        return np.array(window, int), maps
 
 
 def max_shift(clip_lengths: Sequence[int]) -> int:
@@ -137,20 +153,26 @@ def independent_stretches(similarity: FloatArray) -> int:
     A piece is three times the distance at which similarity has fallen to 1 / e of a neighbour's.
     """
     n = len(similarity)
-    diagonals = (np.diagonal(similarity, k) for k in range(1, n // 2 + 1))
-    known = (diagonal[np.isfinite(diagonal)] for diagonal in diagonals)
-    by_distance = np.array([diagonal.mean() for diagonal in known if diagonal.size] or [0.0])
-    memory = int(np.argmax(np.append(by_distance <= by_distance[0] / np.e, True)))
-    return int(np.clip(n // max(3 * memory, 1), 4, N_SEGMENTS))
+    by_distance = []
+    for distance in range(1, n // 2 + 1):
+        diagonal = np.diagonal(similarity, distance)
+        known = diagonal[np.isfinite(diagonal)]
+        if known.size:
+            by_distance.append(known.mean())
+    decayed = [value <= by_distance[0] / np.e for value in by_distance]
+    decay_length = decayed.index(True) if any(decayed) else len(decayed)
+    return int(np.clip(n // max(3 * decay_length, 1), 4, N_SEGMENTS))
 
 
 def _segments(blocks: IntArray, n: int) -> IntArray:
+    """(n,): which of `N_SEGMENTS` equal stretches of `blocks` each stimulus is in, or -1."""
     segment = np.full(n, -1)
     segment[blocks] = np.arange(len(blocks)) * N_SEGMENTS // max(len(blocks), 1)
     return segment
 
 
 def _contiguous_folds(segment: IntArray) -> BoolArray:
+    """(2 * N_SPLITS, n): each split sets consecutive segments against the rest."""
     stretch = (segment - np.arange(N_SPLITS)[:, None]) % N_SEGMENTS < N_SPLITS
     return _with_complements(stretch) & (segment >= 0)
 
@@ -159,5 +181,7 @@ def _segment_halves() -> BoolArray:
     """Every way to halve the segments that leaves two or more of each fold in each half."""
     folds = _contiguous_folds(np.arange(N_SEGMENTS)).astype(int)
     halves = np.array(list(itertools.product([False, True], repeat=N_SEGMENTS)))
-    fair = (halves.sum(axis=1) == N_SPLITS) & ((halves @ folds.T).min(axis=1) >= 2)
-    return _with_complements(halves[fair & halves[:, 0]])
+    is_half = halves.sum(axis=1) == N_SPLITS
+    fills_every_fold = (halves @ folds.T).min(axis=1) >= 2
+    # Those that hold the first segment; the others are their complements.
+    return _with_complements(halves[is_half & fills_every_fold & halves[:, 0]])

@@ -13,17 +13,20 @@ MIN_GROUPS = 4
 
 @dataclass(frozen=True)
 class Dissociation:
+    """How two pathways differ in two tasks."""
+
     accuracies: list[list[TestResult]]
     """Of each pathway, in each task."""
     pathways: tuple[int, int]
     """The one that leans most to the first task, and the one that leans most to the second."""
     leads: tuple[TestResult, TestResult]
-    """Of each over the other, in accuracy at its own task."""
+    """Of each over the other, in accuracy at the task that it leans to."""
     index: TestResult
     """The mean of the two leads."""
 
     @property
     def double(self) -> bool:
+        """Whether each of the two is clearly the better at its task."""
         return all(lead.low > 0 for lead in self.leads)
 
 
@@ -41,21 +44,28 @@ def dissociation(accuracy: Callable[[BoolArray], FloatArray], groups: IntArray) 
         Equal parts, numbered from 0.
     """
     choosing = groups < (groups.max() + 1) // MIN_GROUPS
-    order = np.argsort(np.diff(accuracy(choosing))[:, 0], kind="stable")
-    first, second = int(order[0]), int(order[-1])
-    left_out = np.unique(groups[~choosing])
-    fits = np.stack([accuracy(~choosing & (groups != group)) for group in (-1, *left_out)], axis=-1)
-    leads = (fits[first] - fits[second]) * [[1], [-1]]
+    lean_to_second_task = np.diff(accuracy(choosing))[:, 0]
+    order = np.argsort(lean_to_second_task, kind="stable")
+    first = int(order[0])
+    second = int(order[-1])
+
+    testing = ~choosing
+    subsets = [testing, *(testing & (groups != group) for group in np.unique(groups[testing]))]
+    # (n_pathways, 2, n_subsets)
+    accuracies = np.stack([accuracy(trials) for trials in subsets], axis=-1)
+    first_lead = accuracies[first, 0] - accuracies[second, 0]
+    second_lead = accuracies[second, 1] - accuracies[first, 1]
     return Dissociation(
-        [[_jackknife(task).within(0, 1) for task in pathway] for pathway in fits],
-        (first, second),
-        (_jackknife(leads[0]).within(-1, 1), _jackknife(leads[1]).within(-1, 1)),
-        _jackknife(leads.mean(axis=0)).within(-1, 1),
+        accuracies=[[_jackknife(task).within(0, 1) for task in pathway] for pathway in accuracies],
+        pathways=(first, second),
+        leads=(_jackknife(first_lead).within(-1, 1), _jackknife(second_lead).within(-1, 1)),
+        index=_jackknife((first_lead + second_lead) / 2).within(-1, 1),
     )
 
 
 def _jackknife(values: FloatArray) -> TestResult:
     """From the value on all groups, and then without each."""
-    whole, others = values[0], values[1:]
-    pseudo = whole + (len(others) - 1) * (others.mean() - others)
-    return replace(mean_of_sample(pseudo), value=float(whole))
+    whole = values[0]
+    others = values[1:]
+    pseudovalues = whole + (len(others) - 1) * (others.mean() - others)
+    return replace(mean_of_sample(pseudovalues), value=float(whole))

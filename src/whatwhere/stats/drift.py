@@ -82,11 +82,11 @@ def trend_runs_through(repeats: FloatArray, times: IntArray) -> bool:
     if slopes @ slopes <= 4 * variances.sum() / spread:
         return False
     mean_times = times.mean(axis=0) - times.mean()
-    lever = mean_times @ mean_times
+    time_squares = mean_times @ mean_times
     # Scaled so that the trend, if it ran through, would give a slope of one.
     along_trend = repeats.mean(axis=0) @ slopes / (slopes @ slopes)
-    slope = mean_times @ along_trend / lever
-    error = np.std(along_trend - slope * mean_times, ddof=2) / np.sqrt(lever)
+    slope = mean_times @ along_trend / time_squares
+    error = np.std(along_trend - slope * mean_times, ddof=2) / np.sqrt(time_squares)
     return bool(slope > 3 * error and 0.5 < slope < 2)
 
 
@@ -209,6 +209,7 @@ def _stepwise_likelihood(products: FloatArray, n_units: float) -> _Likelihood:
         explained = slow * block_sums / (noise * (noise + slow * lengths))
         blocks = n_units / 2 * (explained - np.log1p(slow * lengths / noise))
         blocks += (lengths - 1) * np.log(scale / (1 + scale)) - np.log(1 + scale)
+        # The log likelihood of the first so many stimuli, summed over their cuts.
         up_to = np.zeros(n + 1)
         for stop in range(1, n + 1):
             up_to[stop] = np.logaddexp.reduce(up_to[:stop] + blocks[stop, :stop])

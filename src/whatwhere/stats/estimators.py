@@ -12,18 +12,17 @@ from sklearn.base import (
     RegressorMixin,
     TransformerMixin,
 )
-from sklearn.model_selection import check_cv
+from sklearn.model_selection import BaseCrossValidator, check_cv
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from whatwhere._utils.arrays import FloatArray
 from whatwhere._utils.errors import InputError
-from whatwhere._utils.parallel import spans
 from whatwhere.stats.backend import backend_for
-from whatwhere.stats.pca import principal_axes
+from whatwhere.stats.pca import decompose
 from whatwhere.stats.ridge import N_FOLDS, RidgeSolver, contiguous_folds
 
 _FLOATS = [np.float64, np.float32]
-_FEATURES_AT_ONCE = 8192
 
 
 class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
@@ -36,140 +35,277 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     device
         "cpu" or "cuda"; None takes the best present.
 
-    Attributes are named as scikit-learn's, and have the same signs.
+    Attributes
+    ----------
+    components_ : (n_components, n_features)
+        The principal axes, with the signs that scikit-learn gives them.
+    explained_variance_ : (n_components,)
+        The variance along each axis.
+    explained_variance_ratio_ : (n_components,)
+        That variance as a share of the total.
+    singular_values_ : (n_components,)
+        Of the centred data.
+    mean_ : (n_features,)
+        Of the training samples.
+    n_components_ : int
+        How many components were kept.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import whatwhere as ww
+    >>> X = np.random.default_rng(0).normal(size=(20, 500))
+    >>> ww.stats.PCA(3).fit_transform(X).shape
+    (20, 3)
     """
 
     def __init__(self, n_components: int | None = None, *, device: str | None = "cpu") -> None:
-        self.n_components, self.device = n_components, device
+        self.n_components = n_components
+        self.device = device
 
     def fit(self, X: ArrayLike, y: object = None) -> Self:
+        """Find the principal axes.
+
+        Parameters
+        ----------
+        X : (n_samples, n_features)
+            The training samples. Single precision is kept.
+        y
+            Ignored.
+
+        Returns
+        -------
+        PCA
+            This estimator, fitted.
+
+        Examples
+        --------
+        >>> import whatwhere as ww
+        >>> ww.stats.PCA().fit([[0, 0], [3, 4], [6, 8]]).components_.round(1)
+        array([[0.6, 0.8]])
+        """
         self.fit_transform(X)
         return self
 
     def fit_transform(self, X: ArrayLike, y: object = None) -> FloatArray:
-        if self.n_components is not None and not (
-            isinstance(self.n_components, Integral) and self.n_components > 0
-        ):
-            raise InputError(
-                f"n_components must be a positive integer or None, not {self.n_components!r}."
-            )
-        x, backend = (
-            validate_data(self, X, dtype=_FLOATS, ensure_min_samples=2),
-            backend_for(self.device),
-        )
-        (n, d), wanted = x.shape, self.n_components or min(x.shape)
-        self.mean_ = x.mean(axis=0, dtype=np.float64).astype(x.dtype)
-        wide = d > n
-        columns = spans(d, _FEATURES_AT_ONCE if wide else d)
-        chunks = (backend.put(x[:, part] - self.mean_[part]) for part in columns)
-        products: Any = sum(chunk @ chunk.T if wide else chunk.T @ chunk for chunk in chunks)
-        total = float(products.diagonal().sum())
-        values, vectors = principal_axes(products, wanted, x.dtype, backend)
-        if wide:
-            left = (vectors / values**0.5).T
-            components = np.empty((len(left), d), x.dtype)
-            for part in columns:
-                components[:, part] = backend.get(left @ backend.put(x[:, part] - self.mean_[part]))
-            scores = backend.get(vectors * values**0.5)
-        else:
-            components, scores = (
-                backend.get(vectors).T,
-                backend.get(backend.put(x - self.mean_) @ vectors),
-            )
-        signs = np.where(components.max(axis=1) >= -components.min(axis=1), 1, -1).astype(x.dtype)
-        components *= signs[:, None]
-        self.components_, self.n_components_ = components, len(components)
-        self._n_features_out = len(components)
-        self.singular_values_ = np.sqrt(backend.get(values))
-        self.explained_variance_ = backend.get(values) / (n - 1)
-        self.explained_variance_ratio_ = backend.get(values) / total
-        return scores * signs
+        """Find the principal axes, and project the same samples on them.
+
+        Parameters
+        ----------
+        X : (n_samples, n_features)
+            The training samples. Single precision is kept.
+        y
+            Ignored.
+
+        Returns
+        -------
+        (n_samples, n_components)
+            Each sample's scores.
+
+        Examples
+        --------
+        >>> import whatwhere as ww
+        >>> ww.stats.PCA().fit_transform([[0, 0], [6, 8]]).round(1).tolist()
+        [[-5.0], [5.0]]
+        """
+        wanted = self.n_components
+        if wanted is not None and not (isinstance(wanted, Integral) and wanted > 0):
+            raise InputError(f"n_components must be a positive integer or None, not {wanted!r}.")
+        x = validate_data(self, X, dtype=_FLOATS, ensure_min_samples=2)
+        found = decompose(x, wanted or min(x.shape), backend_for(self.device))
+        self.mean_ = found.mean
+        self.components_ = found.components
+        self.n_components_ = len(found.components)
+        self._n_features_out = self.n_components_
+        self.singular_values_ = np.sqrt(found.eigenvalues)
+        self.explained_variance_ = found.eigenvalues / (len(x) - 1)
+        self.explained_variance_ratio_ = found.eigenvalues / found.total
+        return found.scores
 
     def transform(self, X: ArrayLike) -> FloatArray:
+        """Project samples on the principal axes.
+
+        Parameters
+        ----------
+        X : (n_samples, n_features)
+            Any samples.
+
+        Returns
+        -------
+        (n_samples, n_components)
+            Each sample's scores.
+
+        Examples
+        --------
+        >>> import whatwhere as ww
+        >>> ww.stats.PCA().fit([[0, 0], [6, 8]]).transform([[9, 12]]).round(1)
+        array([[10.]])
+        """
         check_is_fitted(self)
-        x, backend = validate_data(self, X, dtype=_FLOATS, reset=False), backend_for(self.device)
-        centred = x - self.mean_
-        return backend.get(backend.put(centred) @ backend.put(self.components_, centred.dtype).T)
+        backend = backend_for(self.device)
+        centred = validate_data(self, X, dtype=_FLOATS, reset=False) - self.mean_
+        components = backend.put(self.components_, centred.dtype)
+        return backend.get(backend.put(centred) @ components.T)
 
     def inverse_transform(self, X: ArrayLike) -> FloatArray:
+        """Rebuild samples from their scores.
+
+        Parameters
+        ----------
+        X : (n_samples, n_components)
+            Scores, as from `transform`.
+
+        Returns
+        -------
+        (n_samples, n_features)
+            The samples, without what the dropped components held.
+
+        Examples
+        --------
+        >>> import whatwhere as ww
+        >>> ww.stats.PCA().fit([[0, 0], [6, 8]]).inverse_transform([[10]]).round(1).tolist()
+        [[9.0, 12.0]]
+        """
         check_is_fitted(self)
         return check_array(X, dtype=_FLOATS) @ self.components_ + self.mean_
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
 
 
 class RidgeCV(MultiOutputMixin, RegressorMixin, BaseEstimator):
-    """Ridge with an intercept, in which each target takes the penalty of least held-out error.
+    """Ridge regression in which each target takes the penalty of least held-out error.
+
+    For each target it minimises ``||y - Xw - b||^2 + alpha ||w||^2``.
 
     Parameters
     ----------
     alphas
         The penalties to try. By default 20, from 1e-3 to 1e5 times the mean eigenvalue of X'X.
     cv
-        A number of contiguous folds, or a splitter whose test sets share out the samples.
+        A number of contiguous folds, or a splitter that holds out each sample once.
     device
         "cpu" or "cuda"; None takes the best present.
 
     Attributes
     ----------
     coef_ : (n_targets, n_features)
-    intercept_, alpha_ : (n_targets,)
-        For a one-dimensional `y` they lack the targets' axis.
+        The weights. For a one-dimensional `y`, every attribute lacks the targets' axis.
+    intercept_ : (n_targets,)
+        The intercepts, which are not penalised.
+    alpha_ : (n_targets,)
+        The chosen penalties.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import whatwhere as ww
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.normal(size=(100, 5))
+    >>> Y = X @ rng.normal(size=(5, 3)) + 0.1 * rng.normal(size=(100, 3))
+    >>> model = ww.stats.RidgeCV().fit(X[:80], Y[:80])
+    >>> model.score(X[80:], Y[80:]) > 0.95
+    True
     """
 
     def __init__(
-        self, alphas: ArrayLike | None = None, *, cv: Any = N_FOLDS, device: str | None = "cpu"
+        self,
+        alphas: ArrayLike | None = None,
+        *,
+        cv: int | BaseCrossValidator = N_FOLDS,
+        device: str | None = "cpu",
     ) -> None:
-        self.alphas, self.cv, self.device = alphas, cv, device
+        self.alphas = alphas
+        self.cv = cv
+        self.device = device
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+        """Choose each target's penalty by cross-validation, and fit all samples with it.
+
+        Parameters
+        ----------
+        X : (n_samples, n_features)
+            The features. Single precision is kept.
+        y : (n_samples, n_targets) or (n_samples,)
+            The targets.
+
+        Returns
+        -------
+        RidgeCV
+            This estimator, fitted.
+
+        Examples
+        --------
+        >>> import whatwhere as ww
+        >>> ww.stats.RidgeCV(cv=2).fit([[0], [1], [2], [3]], [1, 3, 5, 7]).coef_.round(1)
+        array([2.])
+        """
         x, given = validate_data(
             self, X, y, dtype=_FLOATS, multi_output=True, y_numeric=True, ensure_min_samples=2
         )
-        targets, alphas = given.reshape(len(given), -1), None
-        if (
-            self.alphas is not None
-            and not (alphas := np.asarray(self.alphas, float).ravel()).min(initial=np.inf) > 0
-        ):
-            raise InputError("Every alpha must be above zero.")
-        # With more features than samples, the weights lie in the span of the samples.
-        basis = np.linalg.qr((x - x.mean(axis=0)).T).Q if x.shape[1] > len(x) else None
-        solver = RidgeSolver(
-            x if basis is None else x @ basis,
-            self._folds(x, given),
-            alphas,
-            backend_for(self.device),
-        )
-        fits = solver.over_targets(lambda part: solver.fit(targets[:, part]), targets.shape[1])
-        weights, intercept, alpha = (
-            np.concatenate([getattr(fit, name) for fit in fits], axis=-1)
-            for name in ("weights", "intercept", "alpha")
-        )
-        coef = (weights if basis is None else basis @ weights).T
-        index = 0 if given.ndim == 1 else slice(None)
-        self.coef_, self.intercept_, self.alpha_ = (
-            coef[index],
-            intercept.astype(x.dtype)[index],
-            alpha[index],
-        )
+        targets = given.reshape(len(given), -1)
+        alphas = self._checked_alphas()
+        folds = self._folds(x, given)
+        basis = None
+        if x.shape[1] > len(x):
+            # With more features than samples, the weights lie in the span of the samples.
+            basis = np.linalg.qr((x - x.mean(axis=0)).T).Q
+            x = x @ basis
+        solver = RidgeSolver(x, folds, alphas, backend_for(self.device))
+        fits = solver.over_targets(lambda batch: solver.fit(targets[:, batch]), targets.shape[1])
+
+        weights = np.hstack([fit.weights for fit in fits])
+        if basis is not None:
+            weights = basis @ weights
+        kept = 0 if given.ndim == 1 else slice(None)
+        self.coef_ = weights.T[kept]
+        self.intercept_ = np.hstack([fit.intercept for fit in fits]).astype(x.dtype)[kept]
+        self.alpha_ = np.hstack([fit.alpha for fit in fits])[kept]
         return self
 
+    def predict(self, X: ArrayLike) -> FloatArray:
+        """Predict the targets.
+
+        Parameters
+        ----------
+        X : (n_samples, n_features)
+            The features.
+
+        Returns
+        -------
+        (n_samples, n_targets) or (n_samples,)
+            With as many axes as the `y` that was fitted.
+
+        Examples
+        --------
+        >>> import whatwhere as ww
+        >>> model = ww.stats.RidgeCV(cv=2).fit([[0], [1], [2], [3]], [1, 3, 5, 7])
+        >>> model.predict([[4]]).round(1)
+        array([9.])
+        """
+        check_is_fitted(self)
+        return validate_data(self, X, dtype=_FLOATS, reset=False) @ self.coef_.T + self.intercept_
+
+    def _checked_alphas(self) -> FloatArray | None:
+        if self.alphas is None:
+            return None
+        alphas = np.asarray(self.alphas, float).ravel()
+        if not alphas.size or not (alphas > 0).all():
+            raise InputError(f"Every alpha must be above zero, but alphas is {alphas.tolist()}.")
+        return alphas
+
     def _folds(self, x: FloatArray, y: FloatArray) -> list[Any]:
+        """The rows that each fold holds out."""
         splits = list(check_cv(self.cv).split(x, y))
         if isinstance(self.cv, Integral):
             return contiguous_folds(len(x), len(splits))
-        shared_out = np.array_equal(
-            np.sort(np.concatenate([test for _, test in splits])), np.arange(len(x))
-        )
-        if not shared_out or any(len(train) + len(test) != len(x) for train, test in splits):
+        held_out = [test for _, test in splits]
+        each_once = np.array_equal(np.sort(np.concatenate(held_out)), np.arange(len(x)))
+        trains_on_rest = all(len(train) + len(test) == len(x) for train, test in splits)
+        if not (each_once and trains_on_rest):
             raise InputError(
                 "cv must hold out each sample once, and train on all the others, as KFold does."
             )
-        return [test for _, test in splits]
-
-    def predict(self, X: ArrayLike) -> FloatArray:
-        check_is_fitted(self)
-        return validate_data(self, X, dtype=_FLOATS, reset=False) @ self.coef_.T + self.intercept_
+        return held_out

@@ -28,24 +28,37 @@ class LayerScores:
     def average(cls, parts: Sequence[LayerScores], weights: Sequence[float]) -> LayerScores:
         """Join disjoint subsets of the stimuli. One too small for a kind of draw is left out."""
 
-        def mean(name: str) -> FloatArray:
-            arrays = [getattr(part, name) for part in parts]
-            full = [i for i, array in enumerate(arrays) if array.size] or [0]
-            stack = np.stack([arrays[i] for i in full])
-            weight = np.array(weights)[full].reshape(-1, *[1] * (stack.ndim - 1)) * ~np.isnan(stack)
-            with np.errstate(invalid="ignore"):
-                return np.nansum(stack * weight, axis=0) / weight.sum(axis=0)
+        if len(parts) == 1:
+            return parts[0]
+        means = [
+            _weighted_mean([getattr(part, field.name) for part in parts], weights)
+            for field in fields(cls)
+        ]
+        return cls(*means)
 
-        return parts[0] if len(parts) == 1 else cls(*(mean(field.name) for field in fields(cls)))
+
+def _weighted_mean(arrays: Sequence[FloatArray], weights: Sequence[float]) -> FloatArray:
+    """Over the arrays that are not empty, and at each place over those that are not NaN."""
+    filled = [index for index, array in enumerate(arrays) if array.size] or [0]
+    stack = np.stack([arrays[index] for index in filled], axis=-1)
+    known_weights = np.where(np.isnan(stack), 0, np.array(weights)[filled])
+    with np.errstate(invalid="ignore"):
+        return np.nansum(stack * known_weights, axis=-1) / known_weights.sum(axis=-1)
 
 
 def with_mates(scores: FloatArray) -> FloatArray:
-    """A field of `LayerScores` from (n_draws, n_folds, n_layers): each fold's mate chooses its layer."""
-    return np.stack([scores[:, np.arange(scores.shape[1]) ^ 1], scores])
+    """A field of `LayerScores`, from (n_draws, n_folds, n_layers) scores.
+
+    A fold's layer is chosen on its mate: the other half of the same split.
+    """
+    mates = np.arange(scores.shape[1]) ^ 1
+    return np.stack([scores[:, mates], scores])
 
 
 @dataclass(frozen=True)
 class HeldOut:
+    """A model's score on data that did not choose its layer, and the layers chosen."""
+
     estimate: Estimate
     chosen: IntArray
     """(n_layers,) the number of folds that chose each layer."""
@@ -57,23 +70,31 @@ def hold_out(scores: LayerScores, candidates: IntArray) -> HeldOut:
     """The score of the best of the `candidates` layers, chosen anew in each fold of each draw."""
 
     def choose(draws: FloatArray) -> IntArray:
-        return candidates[np.nan_to_num(draws[0][..., candidates], nan=-np.inf).argmax(axis=-1)]
+        """(n_draws, n_folds) layers."""
+        choosing = np.nan_to_num(draws[0][..., candidates], nan=-np.inf)
+        return candidates[choosing.argmax(axis=-1)]
 
     def score(draws: FloatArray, choice: IntArray) -> FloatArray:
-        held = np.take_along_axis(draws[1], choice[..., None], axis=-1)[..., 0].astype(np.float64)
-        held[np.isnan(draws[0][..., candidates]).all(axis=-1)] = np.nan
+        """(n_draws,) means over the folds that had a layer to choose."""
+        choosing, held_out = draws
+        by_fold = np.take_along_axis(held_out, choice[..., None], axis=-1)[..., 0].astype(float)
+        by_fold[np.isnan(choosing[..., candidates]).all(axis=-1)] = np.nan
         with np.errstate(invalid="ignore"):
-            return np.nansum(held, axis=1) / (~np.isnan(held)).sum(axis=1)
+            return np.nansum(by_fold, axis=1) / (~np.isnan(by_fold)).sum(axis=1)
 
-    choice, again = choose(scores.observed), choose(scores.resampled)
+    choice = choose(scores.observed)
+    resampled_choice = choose(scores.resampled)
     estimate = Estimate(
         score=float(score(scores.observed, choice)[0]),
-        resampled=np.stack([score(scores.resampled, again), score(scores.resampled, choice)]),
+        resampled=np.stack(
+            [score(scores.resampled, resampled_choice), score(scores.resampled, choice)]
+        ),
         null=score(scores.null, choose(scores.null)),
     )
-    n_layers, spread = len(scores.overall), (again if again.size else choice).ravel()
+    n_layers = len(scores.overall)
+    all_choices = (resampled_choice if resampled_choice.size else choice).ravel()
     return HeldOut(
         estimate,
-        np.bincount(choice.ravel(), minlength=n_layers),
-        np.bincount(spread, minlength=n_layers) / len(spread),
+        chosen=np.bincount(choice.ravel(), minlength=n_layers),
+        share=np.bincount(all_choices, minlength=n_layers) / len(all_choices),
     )

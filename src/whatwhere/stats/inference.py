@@ -6,6 +6,7 @@ docs/statistics.md gives the reasons for each step.
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import stdtr, stdtrit
@@ -13,6 +14,7 @@ from scipy.special import stdtr, stdtrit
 from whatwhere._utils.arrays import FloatArray
 
 MIN_SUBJECTS = 3
+_MIN_RESAMPLE_PAIRS = 10
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,7 @@ class Estimate:
 
     def __add__(self, other: Estimate) -> Estimate:
         def add(a: FloatArray, b: FloatArray) -> FloatArray:
+            # A kind of draw that one side lacks is lost.
             return a + b if a.shape == b.shape else a[..., :0]
 
         return Estimate(
@@ -74,16 +77,21 @@ class TestResult:
 
 def mean_of_sample(values: FloatArray) -> TestResult:
     """With a t interval, for independent values."""
-    mean, n = float(np.mean(values)), len(values)
-    reach = np.std(values, ddof=1) / np.sqrt(n) * stdtrit(n - 1, 0.975) if n > 1 else np.nan
-    return TestResult(mean, float(mean - reach), float(mean + reach))
+    n = len(values)
+    mean = float(np.mean(values))
+    if n < 2:
+        return TestResult(mean)
+    margin = np.std(values, ddof=1) / np.sqrt(n) * stdtrit(n - 1, 0.975)
+    return TestResult(mean, float(mean - margin), float(mean + margin))
 
 
 def benjamini_hochberg(p: FloatArray) -> FloatArray:
-    """NaN is no test. SciPy has this too, but takes half a second to load."""
-    falling = np.argsort(p)[: np.count_nonzero(~np.isnan(p))][::-1]
-    adjusted, n = np.full(len(p), np.nan), len(falling)
-    adjusted[falling] = np.minimum.accumulate(p[falling] * (n / np.arange(n, 0, -1)))
+    """Adjusted p-values; NaN is no test. SciPy has this too, but takes half a second to load."""
+    n_tests = np.count_nonzero(~np.isnan(p))
+    descending = np.argsort(p)[:n_tests][::-1]
+    ranks = np.arange(n_tests, 0, -1)
+    adjusted = np.full(len(p), np.nan)
+    adjusted[descending] = np.minimum.accumulate(p[descending] * (n_tests / ranks))
     return adjusted
 
 
@@ -93,76 +101,97 @@ def _total(estimates: Iterable[Estimate]) -> Estimate:
 
 
 def mean_of_subjects(area: BySubject) -> Estimate:
+    """With equal weights, draw by draw."""
     return _total(area.values()) * (1 / len(area))
 
 
 def _stimulus_variance(estimates: list[Estimate], sampling: Sampling) -> float:
     """The summed variance of `estimates` over new samples of stimuli."""
+    # (n_estimates, 2, n_resamples)
     draws = np.stack([estimate.resampled for estimate in estimates])
-    a, b = draws[..., 0::2], draws[..., 1::2]
-    usable = np.isfinite(a + b).all(axis=(0, 1))
-    if usable.sum() < 10:
+    usable = np.isfinite(draws[..., 0::2] + draws[..., 1::2]).all(axis=(0, 1))
+    if usable.sum() < _MIN_RESAMPLE_PAIRS:
         return np.nan
-    a, b = a[..., usable], b[..., usable]
+    first_half = draws[..., 0::2][..., usable]
+    second_half = draws[..., 1::2][..., usable]
     # Disjoint halves are independent, so this is half the variance at half the sample size.
-    anew, fixed = ((a - b) ** 2).mean(axis=-1).sum(axis=0) / 4
-    if not sampling.pairs or fixed == 0:
-        return float(anew)
+    variances = np.square(first_half - second_half).mean(axis=-1).sum(axis=0) / 4
+    layer_chosen_anew, layer_fixed = variances
+    if not sampling.pairs or layer_fixed == 0:
+        return float(layer_chosen_anew)
     # Noise that belongs to pairs of stimuli falls as 1 / n^2, not 1 / n. It is the part that
     # does not cancel when two halves are averaged, and stands twice in the figures above.
-    of_pairs = ((a + b)[:, 1] / 2).var(axis=-1).sum()
-    return float(anew * max(0.5, 1 - of_pairs / fixed))
+    mean_of_halves = (first_half[:, 1] + second_half[:, 1]) / 2
+    of_pairs = mean_of_halves.var(axis=-1).sum()
+    return float(layer_chosen_anew * max(0.5, 1 - of_pairs / layer_fixed))
+
+
+def _sum_of_areas(areas: Iterable[BySubject]) -> Estimate:
+    return _total(mean_of_subjects(area) for area in areas)
+
+
+def _subject_residuals(areas: Sequence[BySubject]) -> list[Estimate]:
+    """Each subject's deviation, scaled so that the squares sum to the variance of the mean."""
+    residuals = defaultdict(list)
+    for area in areas:
+        mean = mean_of_subjects(area)
+        scale = (len(area) * (len(area) - 1)) ** -0.5
+        for subject, estimate in area.items():
+            residuals[subject].append((estimate - mean) * scale)
+    return [_total(by_area) for by_area in residuals.values()]
 
 
 def _standard_error(areas: Sequence[BySubject], sampling: Sampling) -> tuple[float, float]:
     """For the sum over `areas` of the mean over subjects: its error and degrees of freedom."""
-    of_stimuli = _stimulus_variance([_total(map(mean_of_subjects, areas))], sampling)
-    residuals = defaultdict(list)
-    for area in areas:
-        if (n := len(area)) >= MIN_SUBJECTS:
-            mean = mean_of_subjects(area)
-            for subject, estimate in area.items():
-                residuals[subject].append((estimate - mean) * (n * (n - 1)) ** -0.5)
+    of_stimuli = _stimulus_variance([_sum_of_areas(areas)], sampling)
     # A variance corrected for pairs is a difference of two estimates, and about a third as sure.
     stimulus_df = (sampling.n_pieces - 1) / (3 if sampling.pairs else 1)
-    if not residuals:
+    with_enough_subjects = [area for area in areas if len(area) >= MIN_SUBJECTS]
+    if not with_enough_subjects:
         return np.sqrt(of_stimuli), stimulus_df
-    by_subject = [_total(parts) for parts in residuals.values()]
-    of_subjects = sum(residual.score**2 for residual in by_subject)
+
+    residuals = _subject_residuals(with_enough_subjects)
+    of_subjects = sum(residual.score**2 for residual in residuals)
+    subject_df = min(len(area) for area in with_enough_subjects) - 1
     # The spread between subjects already holds the noise that they do not share.
-    shared = np.maximum(of_stimuli - _stimulus_variance(by_subject, sampling), 0)
+    shared = np.maximum(of_stimuli - _stimulus_variance(residuals, sampling), 0)
     variance = of_subjects + shared
-    subject_df = min(len(area) for area in areas if len(area) >= MIN_SUBJECTS) - 1
-    scatter = of_subjects**2 / subject_df + shared**2 / stimulus_df
-    return np.sqrt(variance), variance**2 / scatter if scatter else stimulus_df
+    # Satterthwaite's approximation.
+    uncertainty = of_subjects**2 / subject_df + shared**2 / stimulus_df
+    df = variance**2 / uncertainty if uncertainty else stimulus_df
+    return np.sqrt(variance), df
 
 
 def _against_zero(
     areas: Sequence[BySubject], sampling: Sampling, total: Estimate | None = None
 ) -> TestResult:
     """Test the sum over `areas`, or another `total` that has the same errors as that sum."""
-    total = total or _total(map(mean_of_subjects, areas))
+    total = total or _sum_of_areas(areas)
     error, df = _standard_error(areas, sampling)
     if np.isnan(error):
         return TestResult(total.score)
-    reach = error * stdtrit(df, 0.975)
+    margin = error * stdtrit(df, 0.975)
     p = 2 * stdtr(df, -abs(total.score) / error) if error else float(total.score == 0)
     if sampling.movie:
         p = np.maximum(p, _null_p(total * np.sign(total.score)))
-    return TestResult(total.score, total.score - reach, total.score + reach, float(p))
+    return TestResult(total.score, total.score - margin, total.score + margin, float(p))
 
 
 def _null_p(estimate: Estimate) -> float:
     """The share of null draws, the true pairing among them, that score as high as that pairing."""
     null = estimate.null
-    return float(np.mean(~(null < null[0]))) if null.size and not np.isnan(null[0]) else np.nan
+    if not null.size or np.isnan(null[0]):
+        return np.nan
+    # A draw that is NaN counts as high.
+    return float(np.mean(~(null < null[0])))
 
 
 def against_chance(area: BySubject, sampling: Sampling) -> TestResult:
     """The mean over subjects, with a one-sided p from the null draws."""
     # A movie's overall smoothness moves every score alike. It cancels in a difference, and here
     # costs a degree of freedom.
-    sampling = replace(sampling, n_pieces=sampling.n_pieces - sampling.movie)
+    if sampling.movie:
+        sampling = replace(sampling, n_pieces=sampling.n_pieces - 1)
     return replace(_against_zero([area], sampling), p=_null_p(mean_of_subjects(area)))
 
 
@@ -173,8 +202,10 @@ def contrast(a: BySubject, b: BySubject, sampling: Sampling) -> TestResult:
 
 def more_conservative(finding: TestResult, check: TestResult) -> TestResult:
     """`finding`, no surer than a second test of the same thing."""
-    p = np.maximum(finding.p, 1.0 if finding.value * check.value < 0 else check.p)
-    low, high = np.minimum(finding.low, check.low), np.maximum(finding.high, check.high)
+    opposite_signs = finding.value * check.value < 0
+    p = np.maximum(finding.p, 1.0 if opposite_signs else check.p)
+    low = np.minimum(finding.low, check.low)
+    high = np.maximum(finding.high, check.high)
     return TestResult(finding.value, float(low), float(high), float(p))
 
 
@@ -193,35 +224,53 @@ def interaction(
     `scale` takes scores to a scale on which noise is a common factor, and so cancels in the lead.
     A lead is NaN unless A + B is clearly above zero.
     """
+    in_dorsal = _relative_lead(dorsal, sampling, scale, sign=1.0)
+    in_ventral = _relative_lead(ventral, sampling, scale, sign=-1.0)
+    difference = in_dorsal.value - in_ventral.value
+    if np.isnan(difference):
+        return in_dorsal.value, in_ventral.value, TestResult()
+    total = replace(_total(in_dorsal.gaps + in_ventral.gaps), score=difference)
+    test = _against_zero(in_dorsal.linearised + in_ventral.linearised, sampling, total)
+    return in_dorsal.value, in_ventral.value, test
+
+
+class _Lead(NamedTuple):
+    """One stream's relative lead, and what each of its areas adds to the interaction."""
+
+    value: float
+    linearised: list[BySubject]
+    """By the delta method: weighted sums of scores, which have the lead's errors."""
+    gaps: list[Estimate]
+    """A - B in every draw. Shifted scores lie near zero, so all are divided by the true A + B."""
+
+
+def _relative_lead(
+    stream: Stream, sampling: Sampling, scale: Callable[[FloatArray], FloatArray], sign: float
+) -> _Lead:
+    """`sign` is that with which the stream enters the interaction."""
+    sums = [{subject: a[subject] + b[subject] for subject in a} for a, b in stream]
+    both = _against_zero(sums, sampling)
+    if not both.value > 0 or both.low <= 0:
+        return _Lead(np.nan, [], [])
 
     def lead(scores: FloatArray) -> float:
         a, b = scale(scores).mean(axis=0)
         return float((a - b) / (a + b))
 
-    leads, linear, gaps = [], [], []
-    for sign, stream in ((1.0, dorsal), (-1.0, ventral)):
-        scores = np.array([[mean_of_subjects(model).score for model in area] for area in stream])
-        both = _against_zero([{s: a[s] + b[s] for s in a} for a, b in stream], sampling)
-        if not both.value > 0 or both.low <= 0:
-            leads.append(np.nan)
-            continue
-        leads.append(lead(scores))
-        # Shifted scores lie near zero, so they are divided by the true sum, not by their own.
-        gaps += [
-            (mean_of_subjects(a) - mean_of_subjects(b)) * (sign / both.value) for a, b in stream
-        ]
-        # The lead's slope in each score turns it into a weighted sum, for which errors are known.
-        steps = 1e-6 * np.eye(scores.size).reshape(-1, *scores.shape)
-        slopes = [sign * (lead(scores + step) - lead(scores - step)) / 2e-6 for step in steps]
-        for (a, b), (slope_a, slope_b) in zip(
-            stream, np.reshape(slopes, scores.shape), strict=True
-        ):
-            linear.append({s: a[s] * slope_a + b[s] * slope_b for s in a})
-    difference = leads[0] - leads[1]
-    if np.isnan(difference):
-        return leads[0], leads[1], TestResult()
-    return (
-        leads[0],
-        leads[1],
-        _against_zero(linear, sampling, replace(_total(gaps), score=difference)),
-    )
+    # (n_areas, 2)
+    scores = np.array([[mean_of_subjects(model).score for model in area] for area in stream])
+    slopes = sign * _gradient(lead, scores)
+    linearised: list[BySubject] = []
+    gaps = []
+    for (a, b), (slope_a, slope_b) in zip(stream, slopes, strict=True):
+        linearised.append({subject: a[subject] * slope_a + b[subject] * slope_b for subject in a})
+        gaps.append((mean_of_subjects(a) - mean_of_subjects(b)) * (sign / both.value))
+    return _Lead(lead(scores), linearised, gaps)
+
+
+def _gradient(function: Callable[[FloatArray], float], point: FloatArray) -> FloatArray:
+    """By central differences, in the shape of `point`."""
+    size = 1e-6
+    steps = size * np.eye(point.size).reshape(-1, *point.shape)
+    rises = [function(point + step) - function(point - step) for step in steps]
+    return np.reshape(rises, point.shape) / (2 * size)

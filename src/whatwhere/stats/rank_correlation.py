@@ -1,18 +1,19 @@
 """Kendall's tau and Spearman's rho between many vectors, each sorted only once."""
 
 import math
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from whatwhere._kernels.compilation import bare, inlined
-from whatwhere._kernels.rank_counter import Counter, at_least, clear, empty_counter, insert
+from whatwhere._kernels.rank_counter import RankCounter, at_least, clear, empty_counter, insert
 from whatwhere._utils.arrays import FloatArray, IntArray
 from whatwhere._utils.errors import InputError, require_known
 from whatwhere._utils.parallel import thread_spans
 
 METRICS = ("tau-b", "tau-a", "spearman")
+_MIN_FOR_THREADS = 50_000
 
 
 class Ranks(NamedTuple):
@@ -38,7 +39,7 @@ def rank(vectors: FloatArray) -> Ranks:
             order[:] = np.argsort(vectors[row])
             _mark_ties(vectors[row][order].astype(np.float64), order, code, first, stop)
 
-    if vectors.size > 50_000:
+    if vectors.size > _MIN_FOR_THREADS:
         thread_spans(fill, len(vectors))
     else:
         fill(slice(0, len(vectors)))
@@ -49,6 +50,7 @@ def rank(vectors: FloatArray) -> Ranks:
 def _mark_ties(
     values: FloatArray, order: IntArray, code: IntArray, first: IntArray, stop: IntArray
 ) -> None:
+    """Fill `code`, `first` and `stop` of one vector's `Ranks`, from its sorted `values`."""
     start = 0
     while start < len(values):
         end = start + 1
@@ -56,7 +58,8 @@ def _mark_ties(
             end += 1
         for position in range(start, end):
             code[order[position]] = 2 * position + (end - start > 1)
-            first[position], stop[position] = start, end
+            first[position] = start
+            stop[position] = end
         start = end
 
 
@@ -74,54 +77,70 @@ def correlate_in_order(
     counts : (n_rows,)
         How much of each row is used.
     """
-    out, counter = np.empty((len(entries), len(ranks.code))), empty_counter(ranks.code.shape[1])
+    out = np.empty((len(entries), len(ranks.code)))
+    counter = empty_counter(ranks.code.shape[1])
+    # The kernels can make no arrays, so they are given their scratch space.
     if metric == "spearman":
-        _spearman(entries, level, counts, ranks, counter, np.empty(entries.shape[1]), out)
+        centred_ranks = np.empty(entries.shape[1])
+        _spearman_rho(entries, level, counts, ranks, counter, centred_ranks, out)
     else:
         codes = np.empty(entries.shape[1], np.uint32)
-        _kendall(entries, level, counts, ranks, counter, codes, metric == "tau-b", out)
+        _kendall_tau(entries, level, counts, ranks, counter, codes, metric == "tau-b", out)
     return out
 
 
 @bare
-def _kendall(
+def _kendall_tau(
     entries: IntArray,
     levels: IntArray,
     counts: IntArray,
     ranks: Ranks,
-    counter: Counter,
+    counter: RankCounter,
     codes: IntArray,
-    discounting_ties: bool,
+    discount_ties: bool,
     out: FloatArray,
 ) -> None:
     for row in range(len(entries)):
-        n, own, level = counts[row], entries[row], levels[row]
-        pairs, tied, run = n * (n - 1) / 2, 0, 0
+        n = counts[row]
+        row_entries = entries[row]
+        level = levels[row]
+        n_pairs = n * (n - 1) / 2
+        tied_in_row = 0
+        run_length = 0
         for i in range(1, n):
-            run = run + 1 if level[i] == level[i - 1] else 0
-            tied += run
+            run_length = run_length + 1 if level[i] == level[i - 1] else 0
+            tied_in_row += run_length
         for vector in range(len(ranks.code)):
             # Gathering first keeps cache misses out of the counting loop.
-            table = ranks.code[vector]
+            vector_codes = ranks.code[vector]
             for i in range(n):
-                codes[i] = table[own[i]]
+                codes[i] = vector_codes[row_entries[i]]
             clear(counter)
-            balance, other_tied = _balance(
+            balance, tied_in_vector = _count_pairs(
                 codes[:n], level, ranks.first[vector], ranks.stop[vector], counter
             )
-            scale = math.sqrt((pairs - tied) * (pairs - other_tied)) if discounting_ties else pairs
+            if discount_ties:
+                scale = math.sqrt((n_pairs - tied_in_row) * (n_pairs - tied_in_vector))
+            else:
+                scale = n_pairs
             out[row, vector] = balance / scale
 
 
 @inlined
-def _balance(
-    codes: IntArray, level: IntArray, first: IntArray, stop: IntArray, counter: Counter
+def _count_pairs(
+    codes: IntArray, level: IntArray, first: IntArray, stop: IntArray, counter: RankCounter
 ) -> tuple[int, int]:
     """Concordant minus discordant pairs, and the pairs tied in `codes`."""
-    balance, tied, start, n = 0, 0, 0, len(codes)
+    n = len(codes)
+    balance = 0
+    n_tied = 0
+    start = 0
     while start < n:
-        code, end = codes[np.uint64(start)], start + 1
+        # Unsigned indices spare Numba's test for a negative one.
+        code = codes[np.uint64(start)]
+        end = start + 1
         if end < n and level[np.uint64(end)] != level[np.uint64(start)] and not code & 1:
+            # The common case: the entry is tied in neither vector.
             balance += start - 2 * at_least(counter, np.uint64(code >> 1))
             insert(counter, np.uint64(code >> 1))
             start = end
@@ -130,50 +149,55 @@ def _balance(
             end += 1
         # A run of equal level is compared with what came before it, not with itself.
         for i in range(start, end):
-            own = np.uint64(codes[i] >> 1)
-            below = start - at_least(counter, np.uint64(first[own]))
-            balance += below - at_least(counter, np.uint64(stop[own]))
+            position = np.uint64(codes[i] >> 1)
+            n_below = start - at_least(counter, np.uint64(first[position]))
+            n_above = at_least(counter, np.uint64(stop[position]))
+            balance += n_below - n_above
         for i in range(start, end):
-            own = np.uint64(codes[i] >> 1)
-            tied += at_least(counter, np.uint64(first[own])) - at_least(
-                counter, np.uint64(stop[own])
-            )
-            insert(counter, own)
+            position = np.uint64(codes[i] >> 1)
+            n_tied += at_least(counter, np.uint64(first[position]))
+            n_tied -= at_least(counter, np.uint64(stop[position]))
+            insert(counter, position)
         start = end
-    return balance, tied
+    return balance, n_tied
 
 
 @bare
-def _spearman(
+def _spearman_rho(
     entries: IntArray,
     levels: IntArray,
     counts: IntArray,
     ranks: Ranks,
-    counter: Counter,
-    own: FloatArray,
+    counter: RankCounter,
+    row_ranks: FloatArray,
     out: FloatArray,
 ) -> None:
     """On twice the centred mid-ranks: the count below a value minus the count above it."""
     for row in range(len(entries)):
-        n, level, start, own_square = counts[row], levels[row], 0, 0.0
+        n = counts[row]
+        level = levels[row]
+        row_squares = 0.0
+        start = 0
         for end in range(1, n + 1):
             if end == n or level[end] != level[start]:
                 for i in range(start, end):
-                    own[i] = start + end - n
-                    own_square += own[i] * own[i]
+                    row_ranks[i] = start + end - n
+                    row_squares += row_ranks[i] * row_ranks[i]
                 start = end
         for vector in range(len(ranks.code)):
             clear(counter)
             for i in range(n):
                 insert(counter, np.uint64(ranks.code[vector, entries[row, i]] >> 1))
-            product, square = 0.0, 0.0
+            products = 0.0
+            vector_squares = 0.0
             for i in range(n):
                 position = ranks.code[vector, entries[row, i]] >> 1
-                other = float(n - at_least(counter, np.uint64(ranks.first[vector, position])))
-                other -= at_least(counter, np.uint64(ranks.stop[vector, position]))
-                product += own[i] * other
-                square += other * other
-            out[row, vector] = product / math.sqrt(square * own_square)
+                n_below = n - at_least(counter, np.uint64(ranks.first[vector, position]))
+                n_above = at_least(counter, np.uint64(ranks.stop[vector, position]))
+                vector_rank = float(n_below - n_above)
+                products += row_ranks[i] * vector_rank
+                vector_squares += vector_rank * vector_rank
+            out[row, vector] = products / math.sqrt(vector_squares * row_squares)
 
 
 def rank_correlation(a: ArrayLike, b: ArrayLike, metric: str = "tau-b") -> FloatArray:
@@ -183,7 +207,8 @@ def rank_correlation(a: ArrayLike, b: ArrayLike, metric: str = "tau-b") -> Float
     NaN, as does a constant one for tau-b and Spearman.
     """
     require_known("metric", metric, METRICS)
-    left, right = np.atleast_2d(np.asarray(a)), np.atleast_2d(np.asarray(b))
+    left = np.atleast_2d(a)
+    right = np.atleast_2d(b)
     if left.ndim != 2 or right.ndim != 2 or left.shape[1] != right.shape[1]:
         raise InputError(
             f"Shapes (n, m) and (k, m) are needed, not {left.shape} and {right.shape}."
@@ -196,12 +221,12 @@ def rank_correlation(a: ArrayLike, b: ArrayLike, metric: str = "tau-b") -> Float
         right = right[:, ~missing]
     out = np.empty((len(left), len(right)))
     counts = np.full(len(left), left.shape[1])
-    ranked = rank(left)
-    other = rank(right)
+    left_ranks = rank(left)
+    right_ranks = rank(right)
 
     def fill(rows: slice) -> None:
         out[rows] = correlate_in_order(
-            ranked.order[rows], ranked.first[rows], counts[rows], other, metric
+            left_ranks.order[rows], left_ranks.first[rows], counts[rows], right_ranks, metric
         )
 
     thread_spans(fill, len(left))
@@ -210,13 +235,30 @@ def rank_correlation(a: ArrayLike, b: ArrayLike, metric: str = "tau-b") -> Float
     return out
 
 
-def kendall_tau(a: ArrayLike, b: ArrayLike, variant: str = "b") -> FloatArray:
-    """Kendall's tau between each row of `a`, (n, m), and each row of `b`, (k, m): (n, k).
+def kendall_tau(a: ArrayLike, b: ArrayLike, variant: Literal["a", "b"] = "b") -> FloatArray:
+    """Compute Kendall's tau between each row of `a` and each row of `b`.
 
-    Variant "b" discounts tied pairs; variant "a" divides by all pairs. A row that holds NaN gives
-    NaN.
+    Parameters
+    ----------
+    a : (n_a, n_values) or (n_values,)
+        Vectors, such as the entries above the diagonals of similarity matrices.
+    b : (n_b, n_values) or (n_values,)
+        The vectors to compare them with.
+    variant
+        "b" discounts tied pairs, as SciPy does; "a" divides by all pairs.
+
+    Returns
+    -------
+    (n_a, n_b)
+        NaN for a row that holds NaN, and under variant "b" for a constant row.
+
+    Examples
+    --------
+    >>> import whatwhere as ww
+    >>> ww.stats.kendall_tau([1, 2, 3, 4, 5], [[1, 2, 3, 5, 4], [5, 4, 3, 2, 1]]).tolist()
+    [[0.8, -1.0]]
     """
-    require_known("variant", variant, "ab")
+    require_known("variant", variant, ("a", "b"))
     tau = rank_correlation(a, b, f"tau-{variant}")
     tau[np.isnan(np.atleast_2d(a)).any(axis=1)] = np.nan
     tau[:, np.isnan(np.atleast_2d(b)).any(axis=1)] = np.nan

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.sparse import csr_array
 
-from whatwhere._utils.arrays import FloatArray, IntArray
+from whatwhere._utils.arrays import BoolArray, FloatArray, IntArray
 
 
 def sum_by_stimulus(
@@ -19,13 +19,12 @@ def sum_by_stimulus(
         From 0; a trial marked -1 is left out.
     """
     trials = np.flatnonzero(stimulus >= 0)
-    shown = csr_array(
-        (np.ones(len(trials), responses.dtype), (stimulus[trials], trials)),
-        shape=(n_stimuli, len(stimulus)),
-    )
+    ones = np.ones(len(trials), responses.dtype)
+    shown = csr_array((ones, (stimulus[trials], trials)), shape=(n_stimuli, len(stimulus)))
     missing = np.isnan(responses)
     if missing.any():
-        return shown @ np.where(missing, 0, responses), shown @ (~missing).astype(responses.dtype)
+        total = shown @ np.where(missing, 0, responses)
+        return total, shown @ (~missing).astype(responses.dtype)
     total = shown @ responses
     return total, np.broadcast_to(shown.sum(axis=1)[:, None], total.shape)
 
@@ -45,7 +44,7 @@ def split_repeats(stimulus: IntArray, rng: np.random.Generator) -> tuple[IntArra
     return np.where(second, -1, stimulus), np.where(second, stimulus, -1)
 
 
-def varying_units(responses: FloatArray) -> np.ndarray:
+def varying_units(responses: FloatArray) -> BoolArray:
     """Which columns of (n_rows, n_units) hold at least two different recorded values."""
     return np.fmax.reduce(responses, axis=0) > np.fmin.reduce(responses, axis=0)
 
@@ -54,5 +53,6 @@ def repeat_numbers(stimulus: IntArray) -> IntArray:
     """For each trial, how many earlier ones showed the same stimulus."""
     order = np.argsort(stimulus, kind="stable")
     numbers = np.empty(len(stimulus), np.int64)
-    numbers[order] = np.arange(len(stimulus)) - np.searchsorted(stimulus[order], stimulus[order])
+    first_of_stimulus = np.searchsorted(stimulus[order], stimulus[order])
+    numbers[order] = np.arange(len(stimulus)) - first_of_stimulus
     return numbers

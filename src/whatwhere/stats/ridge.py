@@ -12,9 +12,10 @@ matrix product for each penalty. But d_i d_j = (d_i - d_j) / (l_j - l_i), which 
 eigenvalues are too close for that division, d_i d_j is (d_i^2 + d_j^2) / 2 to within rounding.
 """
 
+import itertools
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
 
 import numpy as np
 
@@ -26,9 +27,8 @@ N_FOLDS = 7
 RELATIVE_ALPHAS = np.logspace(-3, 5, 20)
 """In units of the mean eigenvalue of X'X, so that the features' scale does not matter."""
 TARGETS_AT_ONCE = 1024
-_MIN_BATCH, _BAND_ROWS = 64, 64
-
-R = TypeVar("R")
+_MIN_BATCH = 64
+_BAND_ROWS = 64
 
 
 @dataclass(frozen=True)
@@ -45,13 +45,23 @@ class RidgeFit:
 
 
 def contiguous_folds(n: int, n_folds: int) -> list[slice]:
-    """As scikit-learn's KFold."""
-    edges = np.cumsum([0, *(len(part) for part in np.array_split(np.arange(n), n_folds))]).tolist()
-    return [slice(*edges[fold : fold + 2]) for fold in range(n_folds)]
+    """The rows that each fold holds out, as in scikit-learn's KFold."""
+    sizes = [len(fold) for fold in np.array_split(np.arange(n), n_folds)]
+    edges = itertools.accumulate(sizes, initial=0)
+    return [slice(start, stop) for start, stop in itertools.pairwise(edges)]
 
 
 class RidgeSolver:
-    """All that depends on the features alone, so that targets can be fitted a batch at a time."""
+    """All that depends on the features alone, so that targets can be fitted a batch at a time.
+
+    Parameters
+    ----------
+    x : (n_samples, n_features)
+    folds
+        The rows that each fold holds out.
+    alphas : (n_alphas,)
+        The penalties to try. None scales `RELATIVE_ALPHAS` to the features.
+    """
 
     def __init__(
         self,
@@ -60,64 +70,87 @@ class RidgeSolver:
         alphas: FloatArray | None,
         backend: Backend,
     ) -> None:
-        self._backend, self._dtype = backend, x.dtype
+        self._backend = backend
+        self._dtype = x.dtype
         self._mean = x.mean(axis=0, dtype=np.float64)
         centred = backend.put(x - self._mean)
         gram = centred.T @ centred
-        scale = float(gram.diagonal().mean()) or 1.0
-        self.alphas = scale * RELATIVE_ALPHAS if alphas is None else np.asarray(alphas, float)
+        mean_eigenvalue = float(gram.diagonal().mean()) or 1.0
+        if alphas is None:
+            alphas = mean_eigenvalue * RELATIVE_ALPHAS
+        self.alphas = np.asarray(alphas, float)
         self._x = backend.put(centred, x.dtype)
         self._folds = backend.map(
             lambda rows: _Fold(centred, gram, rows, self.alphas, x.dtype, backend), folds
         )
-        self._values, self._vectors = (
-            backend.put(part, x.dtype) for part in _spectrum(gram, backend)
-        )
+        eigenvalues, vectors = _spectrum(gram, backend)
+        self._eigenvalues = backend.put(eigenvalues, x.dtype)
+        self._vectors = backend.put(vectors, x.dtype)
 
-    def over_targets(self, function: Callable[[slice], R], n_targets: int) -> list[R]:
+    def over_targets[R](self, function: Callable[[slice], R], n_targets: int) -> list[R]:
         """`function` over consecutive batches, of which `TARGETS_AT_ONCE` targets are in hand."""
-        n_parts = min(self._backend.n_workers, TARGETS_AT_ONCE // _MIN_BATCH)
-        size = max(_MIN_BATCH, -(-min(n_targets, TARGETS_AT_ONCE) // n_parts))
-        batches = spans(n_targets, size)
-        rounds = spans(len(batches), n_parts if n_parts < self._backend.n_workers else len(batches))
-        return [own for part in rounds for own in self._backend.map(function, batches[part])]
+        n_workers = self._backend.n_workers
+        n_at_once = min(n_workers, TARGETS_AT_ONCE // _MIN_BATCH)
+        batch_size = math.ceil(min(n_targets, TARGETS_AT_ONCE) / n_at_once)
+        batches = spans(n_targets, max(batch_size, _MIN_BATCH))
+        if n_at_once == n_workers:
+            return self._backend.map(function, batches)
+        # With all workers busy, too many targets would be in memory.
+        results = []
+        for some_batches in itertools.batched(batches, n_at_once, strict=False):
+            results += self._backend.map(function, some_batches)
+        return results
 
     def fit(self, y: FloatArray) -> RidgeFit:
-        """`y` is (n_samples, n_targets)."""
-        backend, mean = self._backend, y.mean(axis=0, dtype=np.float64)
+        """Choose a penalty for each target of `y`, (n_samples, n_targets), and fit all samples."""
+        backend = self._backend
+        mean = y.mean(axis=0, dtype=np.float64)
         centred = backend.put(np.subtract(y, mean.astype(self._dtype), dtype=self._dtype))
-        few = all(fold.rotated is not None for fold in self._folds)
-        parts: list[Array] = [
-            None if few else self._x[f.rows].T @ centred[f.rows] for f in self._folds
-        ]
-        total = self._x.T @ centred if few else sum(parts[1:], parts[0])
-        errors, shared = np.zeros((len(self.alphas), y.shape[1])), np.zeros(y.shape[1])
-        for fold, part in zip(self._folds, parts, strict=True):
-            own, of_mean = fold.errors(centred[fold.rows], part, total)
-            errors, shared = errors + backend.get(own), shared + backend.get(of_mean)
-        alpha = self.alphas[errors.argmin(axis=0)]
-        rotated = (
-            self._vectors.T @ total / (self._values[:, None] + backend.put(alpha, self._dtype))
+        fold_products: list[Array]
+        if all(fold.rotated_rows is not None for fold in self._folds):
+            fold_products = [None for _ in self._folds]
+            products = self._x.T @ centred
+        else:
+            fold_products = [self._x[fold.rows].T @ centred[fold.rows] for fold in self._folds]
+            products = sum(fold_products[1:], fold_products[0])
+
+        error_by_alpha = np.zeros((len(self.alphas), y.shape[1]))
+        error_of_mean = np.zeros(y.shape[1])
+        for fold, held_products in zip(self._folds, fold_products, strict=True):
+            by_alpha, of_mean = fold.errors(centred[fold.rows], held_products, products)
+            error_by_alpha += backend.get(by_alpha)
+            error_of_mean += backend.get(of_mean)
+        alpha = self.alphas[error_by_alpha.argmin(axis=0)]
+
+        penalised = self._eigenvalues[:, None] + backend.put(alpha, self._dtype)
+        weights = backend.get(self._vectors @ (self._vectors.T @ products / penalised))
+        return RidgeFit(
+            weights=weights,
+            intercept=mean - self._mean @ weights,
+            alpha=alpha,
+            cv_error=error_of_mean + error_by_alpha.min(axis=0),
+            products=backend.get(products),
         )
-        weights = backend.get(self._vectors @ rotated)
-        intercept, error = mean - self._mean @ weights, shared + errors.min(axis=0)
-        return RidgeFit(weights, intercept, alpha, error, backend.get(total))
 
     def common_map(self, x: FloatArray) -> FloatArray:
         """Takes `RidgeFit.products` to predictions for `x`, with one penalty for every target."""
-        shrunk = self._backend.put(x) @ self._vectors / (self._values + self._values.mean())
+        penalised = self._eigenvalues + self._eigenvalues.mean()
+        shrunk = self._backend.put(x) @ self._vectors / penalised
         return self._backend.get(shrunk @ self._vectors.T)
 
 
 def _spectrum(gram: Array, backend: Backend) -> tuple[Array, Array]:
-    """Without the directions in which the rows do not vary, and so carry no weight."""
-    values, vectors = backend.eigh(gram + 0)
-    rank = int((values > 1e-12 * values[0]).sum())
-    return values[:rank], vectors[:, :rank]
+    """Eigenvalues and vectors, without the directions in which the rows do not vary."""
+    eigenvalues, vectors = backend.eigh(backend.copy(gram))
+    rank = int((eigenvalues > 1e-12 * eigenvalues[0]).sum())
+    return eigenvalues[:rank], vectors[:, :rank]
 
 
 class _Fold:
-    """In the terms of the module's docstring. The other rows are centred on their own mean."""
+    """One fold's held-out error, with the letters of the module's docstring.
+
+    `x` is centred over all rows, so the training rows are centred again on their mean.
+    """
 
     def __init__(
         self,
@@ -130,57 +163,63 @@ class _Fold:
     ) -> None:
         self.rows = rows if isinstance(rows, slice) else backend.put(rows)
         held = x[self.rows]
-        self._n_rest, self._n_all = len(x) - len(held), len(x)
-        held_gram, held_sum = held.T @ held, held.sum(0)
-        values, vectors = _spectrum(
-            gram - held_gram - held_sum[:, None] * held_sum / self._n_rest, backend
-        )
-        shifted = (held + held_sum / self._n_rest) @ vectors
-        eigenvalues, m = backend.get(values), backend.get(shifted.T @ shifted)
+        held_sum = held.sum(0)
+        self._n_all = len(x)
+        self._n_train = len(x) - len(held)
+        train_gram = gram - held.T @ held - held_sum[:, None] * held_sum / self._n_train
+        eigenvalues, vectors = _spectrum(train_gram, backend)
+        eigenvalues = backend.get(eigenvalues)
+        self._vectors = backend.put(vectors, dtype)
+        self._held_sum = backend.put(held_sum @ vectors, dtype)
+
+        recentred = (held + held_sum / self._n_train) @ vectors
+        m = backend.get(recentred.T @ recentred)
         gaps = eigenvalues - eigenvalues[:, None]
-        close = np.abs(gaps) <= np.finfo(dtype).eps ** (1 / 3) * (
-            np.minimum(eigenvalues, eigenvalues[:, None]) + alphas.min()
-        )
-        self._far = backend.put(np.where(close, 0, m / np.where(close, 1, gaps)), dtype)
-        # Eigenvalues are sorted, so the close ones form a band.
+        smaller = np.minimum(eigenvalues, eigenvalues[:, None]) + alphas.min()
+        close = np.abs(gaps) <= np.finfo(dtype).eps ** (1 / 3) * smaller
+        self._k = backend.put(np.where(close, 0, m / np.where(close, 1, gaps)), dtype)
+        # Eigenvalues are sorted, so the entries of M for close ones form a band.
         self._band = []
-        for part in spans(len(m), _BAND_ROWS):
-            columns = np.flatnonzero(close[part].any(axis=0))
-            reach = slice(columns[0], columns[-1] + 1)
-            self._band.append(
-                (part, reach, backend.put((m[part, reach] * close[part, reach]), dtype))
-            )
+        for band_rows in spans(len(m), _BAND_ROWS):
+            used = np.flatnonzero(close[band_rows].any(axis=0))
+            columns = slice(used[0], used[-1] + 1)
+            block = m[band_rows, columns] * close[band_rows, columns]
+            self._band.append((band_rows, columns, backend.put(block, dtype)))
+
         # d is near the reciprocal of the features' squared scale; its square could underflow.
-        self._unit = float(np.median(alphas))
-        self._d = backend.put(self._unit / (eigenvalues + alphas[:, None]), dtype)
-        self._vectors, self._sum = (
-            backend.put(vectors, dtype),
-            backend.put(held_sum @ vectors, dtype),
-        )
+        self._scale = float(np.median(alphas))
+        self._d = backend.put(self._scale / (eigenvalues + alphas[:, None]), dtype)
         # With fewer rows than features, h is quicker had from these than from the rows' X'y.
-        few = len(held) < len(gram)
-        self.rotated: Array = (
-            backend.put(shifted - held_sum @ vectors / self._n_rest, dtype) if few else None
-        )
+        self.rotated_rows: Array = None
+        if len(held) < len(gram):
+            self.rotated_rows = backend.put(recentred - held_sum @ vectors / self._n_train, dtype)
 
     def errors(self, y: Array, held_products: Array, all_products: Array) -> tuple[Array, Array]:
-        """From the held-out `y`, X'y of those rows unless they are `rotated`, and X'y of all rows.
+        """What each penalty adds to the error, (n_alphas, n_targets), and the error of the mean.
 
-        Returns what each penalty adds, (n_alphas, n_targets), and the error of the mean alone.
+        Parameters
+        ----------
+        y : (n_held_out, n_targets)
+        held_products, all_products : (n_features, n_targets)
+            X'y of the held-out rows (None to use `rotated_rows`), and of all rows.
         """
-        rest_mean = y.sum(0) / -self._n_rest
-        correction = self._sum[:, None] * rest_mean
-        h = self.rotated.T @ y if held_products is None else self._vectors.T @ held_products
+        train_mean = y.sum(0) / -self._n_train
+        recentring = self._held_sum[:, None] * train_mean
+        h = self.rotated_rows.T @ y if held_products is None else self._vectors.T @ held_products
+        # In place from here on: these arrays are large.
         c = self._vectors.T @ all_products
         c -= h
-        c += correction
-        c /= self._unit
-        h -= correction * (1 + self._n_all / self._n_rest)
-        linear = self._far @ c
-        linear *= self._unit
-        linear -= h
-        linear *= c
-        for part, reach, block in self._band:
-            h[part] = block @ c[reach]
-        h *= c
-        return 2 * (self._d @ linear) + self._d**2 @ h, ((y - rest_mean) ** 2).sum(0)
+        c += recentring
+        c /= self._scale
+        h -= recentring * (1 + self._n_all / self._n_train)
+
+        linear_in_d = self._k @ c
+        linear_in_d *= self._scale
+        linear_in_d -= h
+        linear_in_d *= c
+        square_in_d = h
+        for rows, columns, block in self._band:
+            square_in_d[rows] = block @ c[columns]
+        square_in_d *= c
+        by_alpha = 2 * (self._d @ linear_in_d) + self._d**2 @ square_in_d
+        return by_alpha, ((y - train_mean) ** 2).sum(0)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from whatwhere._utils.arrays import BoolArray, FloatArray
+from whatwhere.stats.pca import centre_in_place
 from whatwhere.stats.ties import rejoin_ties
 
 MIN_UNITS = 3
@@ -32,9 +33,7 @@ class Gram:
             # Narrow layers are often labels, whose equal similarities must stay equal.
             narrow = given.shape[1] <= _MAX_IN_DOUBLE
             chunk = given.astype(np.float64, copy=False) if narrow else given
-            # Subtracting a row first makes a constant feature exactly zero.
-            chunk -= chunk[0].copy()
-            chunk -= chunk.mean(axis=0)
+            centre_in_place(chunk, n_stimuli)
             products += chunk @ chunk.T
             sums += chunk.sum(axis=1)
             n_features += chunk.shape[1]
@@ -65,12 +64,17 @@ def similarity_matrix(responses: FloatArray) -> FloatArray:
         return Gram.from_chunks([responses.astype(np.float64)], len(responses)).similarity()
     mask = recorded.astype(np.float64)
     values = np.where(recorded, responses, 0.0).astype(np.float64)
-    values = (values - values.sum(axis=0) / mask.sum(axis=0).clip(1)) * mask
-    count, sums = mask @ mask.T, values @ mask.T
+    unit_means = values.sum(axis=0) / mask.sum(axis=0).clip(1)
+    values = (values - unit_means) * mask
+    # Entry (i, j) is of stimulus i, over the units that were recorded for j too.
+    count = mask @ mask.T
+    sums = values @ mask.T
     with np.errstate(invalid="ignore", divide="ignore"):
         variance = values**2 @ mask.T - sums**2 / count
-        matrix = (values @ values.T - sums * sums.T / count) / np.sqrt(variance * variance.T)
-    return rejoin_ties(np.where((count >= MIN_UNITS) & np.isfinite(matrix), matrix, np.nan))
+        covariance = values @ values.T - sums * sums.T / count
+        matrix = covariance / np.sqrt(variance * variance.T)
+    known = (count >= MIN_UNITS) & np.isfinite(matrix)
+    return rejoin_ties(np.where(known, matrix, np.nan))
 
 
 def above_diagonal(matrices: FloatArray) -> FloatArray:

@@ -1,6 +1,6 @@
 """A brain's matrix against many layers' matrices, on every draw of a design."""
 
-from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,8 +14,26 @@ from whatwhere.stats.rank_correlation import Ranks, correlate_in_order, rank
 _MIN_PAIRS = MIN_FOR_SCORE * (MIN_FOR_SCORE - 1) // 2
 _ENTRIES_AT_ONCE = 1 << 18
 
-Pairs = tuple[IntArray, IntArray, IntArray]
-"""Each pair's two stimuli and its level, in the brain's ascending order."""
+
+class _Pairs(NamedTuple):
+    """Pairs of stimuli, by the brain's ascending similarity. Every field is (n_pairs,)."""
+
+    first: IntArray
+    second: IntArray
+    level: IntArray
+    """Equal for pairs that are tied."""
+
+    @classmethod
+    def of_brain(cls, brain: FloatArray, present: BoolArray) -> _Pairs:
+        stimuli = np.flatnonzero(present).astype(np.int32)
+        rows, columns = np.nonzero(np.triu(np.isfinite(brain), 1))
+        ranks = rank(brain[rows, columns][None])
+        order = ranks.order[0]
+        return cls(stimuli[rows[order]], stimuli[columns[order]], ranks.first[0])
+
+    def within(self, fold: BoolArray) -> _Pairs:
+        inside = fold[self.first] & fold[self.second]
+        return _Pairs(self.first[inside], self.second[inside], self.level[inside])
 
 
 def score_layers(
@@ -30,7 +48,21 @@ def score_layers(
     brain : (n_present, n_present)
         Similarities among the stimuli of `present`, (n,). A pair that is NaN is left out.
     """
-    scores, identity = _scorer(layers, brain, present, metric), np.arange(len(present))[None]
+    pairs = _Pairs.of_brain(brain, present)
+    identity = np.arange(len(present))[None]
+
+    def scores(folds: BoolArray, maps: IntArray) -> FloatArray:
+        """(n_maps, n_folds, n_layers)"""
+        out = np.empty((len(folds), len(maps), len(layers.code)), np.float32)
+        pairs_by_fold = [pairs.within(fold) for fold in folds]
+
+        def fill(draws: slice) -> None:
+            for fold, fold_pairs in enumerate(pairs_by_fold):
+                out[fold, draws] = _score_maps(fold_pairs, maps[draws], layers, metric)
+
+        thread_spans(fill, len(maps))
+        return out.transpose(1, 0, 2)
+
     return LayerScores(
         overall=scores(present[None], identity)[0, 0],
         observed=with_mates(scores(plan.folds, identity)),
@@ -44,51 +76,27 @@ def score_folds(
 ) -> FloatArray:
     """(n_folds, n_layers): as `score_layers`, with no draws, and in the calling thread."""
     maps = np.where(folds, np.arange(len(present)), -1)
-    return _scorer(layers, brain, present, metric, threads=False)(present[None], maps)[:, 0]
+    return _score_maps(_Pairs.of_brain(brain, present), maps, layers, metric).astype(np.float32)
 
 
-def _scorer(
-    layers: Ranks, brain: FloatArray, present: BoolArray, metric: str, *, threads: bool = True
-) -> Callable[[BoolArray, IntArray], FloatArray]:
-    stimuli = np.flatnonzero(present).astype(np.int32)
-    rows, columns = np.nonzero(np.triu(np.isfinite(brain), 1))
-    ranked = rank(brain[rows, columns][None])
-    first, second = stimuli[rows[ranked.order[0]]], stimuli[columns[ranked.order[0]]]
-
-    def scores(folds: BoolArray, maps: IntArray) -> FloatArray:
-        """(n_maps, n_folds, n_layers)"""
-        out = np.empty((len(folds), len(maps), len(layers.code)), np.float32)
-        inside = [fold[first] & fold[second] for fold in folds]
-        pairs = [(first[keep], second[keep], ranked.first[0][keep]) for keep in inside]
-        maps = maps.astype(np.int32)
-
-        def fill(part: slice) -> None:
-            for fold, fold_pairs in enumerate(pairs):
-                out[fold, part] = _score_maps(fold_pairs, maps[part], layers, metric)
-
-        if threads:
-            thread_spans(fill, len(maps))
-        else:
-            fill(slice(None))
-        return out.transpose(1, 0, 2)
-
-    return scores
-
-
-def _score_maps(pairs: Pairs, maps: IntArray, layers: Ranks, metric: str) -> FloatArray:
-    """Each map gives the model's stimulus for each of the brain's, or -1 to leave it out."""
-    out, width = np.empty((len(maps), len(layers.code))), len(pairs[0]) + 1
+def _score_maps(pairs: _Pairs, maps: IntArray, layers: Ranks, metric: str) -> FloatArray:
+    """(n_maps, n_layers). A map gives the model's stimulus for each of the brain's, or -1."""
+    out = np.empty((len(maps), len(layers.code)))
+    # One spare place, for the kernel's write of a pair that it then drops.
+    width = len(pairs.level) + 1
     for draws in spans(len(maps), _ENTRIES_AT_ONCE // width):
-        entries, levels = np.empty((2, len(maps[draws]), width), np.uint32)
-        counts = np.empty(len(entries), np.int64)
-        _map_pairs(*pairs, maps[draws], entries, levels, counts)
+        batch = maps[draws].astype(np.int32)
+        entries = np.empty((len(batch), width), np.uint32)
+        levels = np.empty_like(entries)
+        counts = np.empty(len(batch), np.int64)
+        _list_mapped_pairs(*pairs, batch, entries, levels, counts)
         scores = correlate_in_order(entries, levels, counts, layers, metric)
         out[draws] = np.where(counts[:, None] < _MIN_PAIRS, np.nan, scores)
     return out
 
 
 @bare
-def _map_pairs(
+def _list_mapped_pairs(
     first: IntArray,
     second: IntArray,
     level: IntArray,
@@ -97,14 +105,19 @@ def _map_pairs(
     levels: IntArray,
     counts: IntArray,
 ) -> None:
-    n = maps.shape[1]
+    """Fill `entries`, `levels` and `counts` for `correlate_in_order`, with a row for each map."""
+    n_stimuli = maps.shape[1]
     for draw in range(len(maps)):
-        kept, mapped = 0, maps[draw]
+        mapped = maps[draw]
+        n_kept = 0
         for pair in range(len(first)):
-            a, b = mapped[np.uint32(first[pair])], mapped[np.uint32(second[pair])]
-            low, high = min(a, b), max(a, b)
+            a = mapped[np.uint32(first[pair])]
+            b = mapped[np.uint32(second[pair])]
+            row = min(a, b)
+            column = max(a, b)
+            place_above_diagonal = (row * (2 * n_stimuli - row - 3) >> 1) + column - 1
             # Written whether kept or not: a branch here could not be predicted.
-            entries[draw, np.uint32(kept)] = (low * (2 * n - low - 3) >> 1) + high - 1
-            levels[draw, np.uint32(kept)] = level[pair]
-            kept += low >= 0
-        counts[draw] = kept
+            entries[draw, np.uint32(n_kept)] = place_above_diagonal
+            levels[draw, np.uint32(n_kept)] = level[pair]
+            n_kept += row >= 0
+        counts[draw] = n_kept

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from whatwhere._utils.arrays import FloatArray
+from whatwhere._utils.arrays import BoolArray, FloatArray
 
 _DOUBLE_ROUNDING = 1e-12
 _SINGLE_ROUNDING = 2e-5
@@ -36,7 +36,7 @@ def rejoin_ties(matrix: FloatArray) -> FloatArray:
     return joined
 
 
-def _has_sharp_levels(values: FloatArray, breaks: np.ndarray, tolerance: float) -> bool:
+def _has_sharp_levels(values: FloatArray, breaks: BoolArray, tolerance: float) -> bool:
     """Whether most of the sorted `values` share a level, and no level is wider than rounding."""
     if np.count_nonzero(breaks) > len(breaks) / 2:
         return False
