@@ -17,6 +17,8 @@ from docstring_parser import DocstringStyle
 
 REQUIRED = inspect.Parameter.empty
 _MINIMUMS = {"seed": 0, "samples": 1}
+_NEVER_PASSED_ON = ("subjects", "areas", "cache")
+"""A call declares these itself, where they make sense for it."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,6 +54,16 @@ def options_of(call: Callable[..., Any]) -> list[Option]:
         description = descriptions.get(name, "")
         options.append(Option(name, types, parameter.default, description, is_keyword_only))
     return options
+
+
+def passed_on_options(call: Callable[..., Any], target: Callable[..., Any]) -> list[Option]:
+    """List the keywords of `target` that reach it through the ``**keywords`` of `call`."""
+    declared = inspect.signature(call).parameters
+    return [
+        option
+        for option in options_of(target)
+        if option.is_keyword_only and option.name not in {*declared, *_NEVER_PASSED_ON}
+    ]
 
 
 def open_keywords(call: Callable[..., Any]) -> str | None:
