@@ -14,12 +14,17 @@ from benchmarks.measure import measure, report
 from whatwhere.comparison.encoding.targets import split_stimuli
 from whatwhere.stats.ridge import RELATIVE_ALPHAS
 
-N_IMAGES, N_VOXELS, N_FEATURES = 2000, 20_000, 376_320
+N_IMAGES = 2000
+N_VOXELS = 20_000
+N_FEATURES = 376_320
 
 
 def job(library, paths):
-    network, responses = hooks.network(), hooks.simulated_responses(len(paths), N_VOXELS)
-    data, compare = ww.Dataset.from_arrays(paths, responses, simulated=True), ww.compare
+    network = hooks.network()
+    responses = hooks.simulated_responses(len(paths), N_VOXELS)
+    data = ww.Dataset.from_arrays(paths, responses, simulated=True)
+    # Named here, so that its imports are not timed.
+    compare = ww.compare
     if library == "whatwhere":
         options = {"method": "encoding", "layers": hooks.STAGES, "device": "cpu"}
         return lambda: compare(network, data, **options).scores["score"].to_numpy()
@@ -33,15 +38,14 @@ def job(library, paths):
     def score(features):
         pca = PCA(min(1000, len(train) - 1), copy=False, random_state=0)
         x = pca.fit_transform(features[train])
-        alphas, batches = RELATIVE_ALPHAS * np.square(x).sum(0).mean(), {"n_targets_batch": 2000}
-        ridge = RidgeCV(alphas, fit_intercept=True, cv=7, solver_params=batches).fit(
-            x, responses[train]
-        )
+        alphas = RELATIVE_ALPHAS * np.square(x).sum(0).mean()
+        ridge = RidgeCV(alphas, fit_intercept=True, cv=7, solver_params={"n_targets_batch": 2000})
+        ridge.fit(x, responses[train])
         return r2_score(responses[test], ridge.predict(pca.transform(features[test])))
 
     def peer():
         features = hooks.hooked(network, hooks.STAGES, hooks.image_batches(paths), len(paths))
-        return np.array([score(own) for own in features.values()])
+        return np.array([score(layer) for layer in features.values()])
 
     return peer
 
@@ -49,7 +53,8 @@ def job(library, paths):
 def main():
     with tempfile.TemporaryDirectory() as folder:
         paths = hooks.write_images(Path(folder), N_IMAGES)
-        ours, peer = (measure(job, library, paths, repeats=1) for library in ("whatwhere", "peer"))
+        ours = measure(job, "whatwhere", paths, repeats=1)
+        peer = measure(job, "peer", paths, repeats=1)
     # The peer's components are approximate.
     np.testing.assert_allclose(ours.value, peer.value, atol=0.005)
     ridge = 4 * 2 * N_VOXELS * 1000 * (2 * 2000 + 16 * 1000)

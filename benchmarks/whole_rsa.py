@@ -12,7 +12,9 @@ import numpy as np
 from benchmarks import hooks
 from benchmarks.measure import measure, report
 
-N_IMAGES, N_SUBJECTS, AREAS = 100, 6, ("a", "b", "c")
+N_IMAGES = 100
+N_SUBJECTS = 6
+AREAS = ("a", "b", "c")
 
 
 def job(library, paths):
@@ -24,6 +26,7 @@ def job(library, paths):
     if library == "whatwhere":
         import whatwhere as ww
 
+        # Named here, so that its imports are not timed.
         compare = ww.compare
 
         def ours():
@@ -38,15 +41,16 @@ def job(library, paths):
     import rsatoolbox as rsa
 
     def matrices(patterns):
-        centred = [rsa.data.Dataset(own - own.mean(axis=0)) for own in patterns]
+        centred = [rsa.data.Dataset(values - values.mean(axis=0)) for values in patterns]
         return rsa.rdm.calc_rdm(centred, method="correlation")
 
     def peer():
         features = hooks.hooked(network, hooks.STAGES, hooks.image_batches(paths), N_IMAGES)
-        layers, scores = matrices(features.values()), []
+        layers = matrices(features.values())
+        scores = []
         models = [rsa.model.ModelFixed(name, layers[i]) for i, name in enumerate(features)]
         for area in range(len(AREAS)):
-            brains = matrices(np.hsplit(own, len(AREAS))[area] for own in responses.values())
+            brains = matrices(np.hsplit(units, len(AREAS))[area] for units in responses.values())
             scores.append(rsa.rdm.compare(layers, brains, "tau-b").mean(axis=1))
             rsa.inference.eval_bootstrap_pattern(
                 models, brains, method="tau-b", N=1000, boot_noise_ceil=False, verbose=-1
@@ -59,10 +63,8 @@ def job(library, paths):
 def main():
     with tempfile.TemporaryDirectory() as folder:
         paths = hooks.write_images(Path(folder), N_IMAGES)
-        ours, peer = (
-            measure(job, "whatwhere", paths, repeats=2),
-            measure(job, "peer", paths, repeats=1),
-        )
+        ours = measure(job, "whatwhere", paths, repeats=2)
+        peer = measure(job, "peer", paths, repeats=1)
     np.testing.assert_allclose(ours.value, peer.value, atol=1e-4)
     title = f"RSA: {N_IMAGES} images, ResNet-18's stages, {N_SUBJECTS} subjects, {len(AREAS)} areas"
     report(title, ours, {"hooks and rsatoolbox": peer}, 5)

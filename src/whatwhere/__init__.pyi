@@ -1,12 +1,14 @@
 from . import stats as stats
 from . import world as world
 from ._utils.errors import InputError as InputError
+from .comparison.areas.areas import areas as areas
 from .comparison.checking.check import check as check
-from .comparison.compare import areas as areas
 from .comparison.compare import compare as compare
-from .comparison.networks import dorsal_units as dorsal_units
-from .comparison.networks import similarity as similarity
+from .comparison.layer_similarity.similarity import similarity as similarity
+from .comparison.method import Method as Method
+from .comparison.method import register_method as register_method
 from .comparison.simulation import simulate as simulate
+from .comparison.streams.dorsal_units import dorsal_units as dorsal_units
 from .datasets.dataset import Dataset as Dataset
 from .datasets.load import load_dataset as load_dataset
 from .datasets.readers import Reader as Reader

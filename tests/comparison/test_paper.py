@@ -9,7 +9,7 @@ from torchvision.models import resnet50
 
 import whatwhere as ww
 from tests.helpers import images, numbered_frames, raw, responses_to
-from whatwhere.comparison.paper import as_the_authors_show
+from whatwhere.comparison.rsa.paper import PaperRSA
 from whatwhere.comparison.streams import runs
 from whatwhere.comparison.streams.dorsal_units import held_out_predictor
 from whatwhere.models.networks.pathways import Architecture, untrained
@@ -47,7 +47,7 @@ def test_the_papers_ceiling_rewards_noise_and_ours_does_not(tmp_path):
 
 def test_image_models_see_the_first_frame_z_scored():
     clip = numbered_frames(6, 8)[None] * images(1)[0].clip(1, 9)[None]
-    seen = ww.extract(as_the_authors_show(raw()), clip[:, 2:])["output"]
+    seen = ww.extract(PaperRSA().adapt(raw()), clip[:, 2:])["output"]
     np.testing.assert_allclose(
         seen[0].transpose(1, 2, 0), stats.zscore(clip[0, 2] * 1.0, None, 1), atol=1e-5
     )
@@ -79,7 +79,7 @@ def test_layer_against_layer_matches_scipy():
         values.reshape(15, -1)
         for values in ww.extract(tiny(), stimuli, layers=["stem", "path2.block2"]).values()
     ]
-    pairs = [np.corrcoef(own - own.mean(0))[np.triu_indices(15, 1)] for own in features]
+    pairs = [np.corrcoef(layer - layer.mean(0))[np.triu_indices(15, 1)] for layer in features]
     assert table.loc[("stem", "path2.block2"), "score"] == pytest.approx(
         stats.kendalltau(*pairs)[0], abs=1e-3
     )
@@ -88,7 +88,8 @@ def test_layer_against_layer_matches_scipy():
 @pytest.mark.parametrize("n_neurons", [5, 80])
 def test_held_out_predictions_match_scikit_learn(n_neurons):
     rng = np.random.default_rng(0)
-    neurons, values = rng.normal(size=(33, n_neurons)), rng.normal(size=(33, 2))
+    neurons = rng.normal(size=(33, n_neurons))
+    values = rng.normal(size=(33, 2))
     np.testing.assert_allclose(
         held_out_predictor(neurons) @ values,
         cross_val_predict(LinearRegression(), neurons, values, cv=10),
@@ -108,7 +109,7 @@ def test_seeds_that_split_and_scores_over_training():
     scores = {"a": [3, 1, 1, 4], "b": [3, 4, 1, 2], "c": [5, 4, 1, 2]}
     places = [(pathway, area) for pathway in ("path1", "path2") for area in "VD"]
     table = pd.DataFrame(
-        [(m, *place, s) for m, own in scores.items() for place, s in zip(places, own, strict=True)],
+        [(m, *place, s) for m, row in scores.items() for place, s in zip(places, row, strict=True)],
         columns=["model", "pathway", "area", "score"],
     )
     seeds = runs.seeds_that_split(

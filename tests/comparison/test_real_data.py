@@ -21,7 +21,8 @@ def test_mouse_scenes(data):
     result = ww.compare(
         [data / "published/cpc_p2.pth.tar", RESNET, "pixels"], data / "mouse-scenes"
     )
-    best, areas = best_layers(result), ["VISp", "VISl", "VISpm", "VISal", "VISam"]
+    best = best_layers(result)
+    areas = ["VISp", "VISl", "VISpm", "VISal", "VISam"]
     np.testing.assert_allclose(
         best["pixels"][areas], [0.066, 0.072, 0.071, 0.076, 0.031], atol=0.002
     )
@@ -42,10 +43,8 @@ def test_human_92(data):
 
 def test_mouse_areas(data, tmp_path):
     result = ww.areas(data / "mouse-areas", out=tmp_path)
-    score, areas = (
-        result.similarity.set_index(["area_a", "area_b"])["score"],
-        result.summary.set_index("area"),
-    )
+    score = result.similarity.set_index(["area_a", "area_b"])["score"]
+    areas = result.summary.set_index("area")
     assert score["VISl", "VISam"] == pytest.approx(0.4656, abs=1e-4)
     assert score["VISpm", "VISl"] == pytest.approx(0.3505, abs=1e-4)
     ceiling = areas.loc["VISl", "ceiling"]

@@ -6,6 +6,7 @@ from whatwhere.datasets.dataset import Dataset
 
 
 def dataset_record(dataset: Dataset, **digests: str) -> dict[str, Any]:
+    """Describe a data set, with the `digests` of those parts of it that were used."""
     return {
         "name": dataset.name,
         "simulated": dataset.simulated,

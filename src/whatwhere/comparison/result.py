@@ -1,4 +1,4 @@
-"""The kind of result that this task gives."""
+"""The result of `compare`."""
 
 from whatwhere.results.result import Result, Table
 

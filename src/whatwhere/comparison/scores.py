@@ -1,97 +1,25 @@
-"""What a scoring method hands on to the tables, whichever method it is."""
+"""What a method hands on to the tables, whichever method it is."""
 
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol, Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
 from whatwhere._utils.arrays import FloatArray, IntArray
 from whatwhere._utils.vocabulary import NO_PATHWAYS, SHARED
-from whatwhere.comparison.dependence import Dependence
-from whatwhere.features.source import FeatureSource
 from whatwhere.stats.held_out import HeldOut, LayerScores, hold_out
 from whatwhere.stats.inference import Estimate, Sampling
 
-WHOLE = ""
-"""The selection in which every layer of a model competes."""
+if TYPE_CHECKING:
+    from whatwhere.features.source import FeatureSource
+
+ALL_LAYERS = ""
+"""The selection in which every layer of a model competes. The others are named after pathways."""
 
 type Place = tuple[str, str]
 """A subject and an area."""
-
-
-@dataclass(frozen=True)
-class ModelScores:
-    """One model against a data set."""
-
-    layers: list[str]
-    pathways: list[str]
-    """Of each layer."""
-    notes: list[str]
-    overall: dict[Place, FloatArray] = field(default_factory=dict)
-    """Each layer's score."""
-    held_out: dict[Place, dict[str, HeldOut]] = field(default_factory=dict)
-    """For `WHOLE`, and for each pathway if there are several."""
-    arrays: dict[str, np.ndarray] = field(default_factory=dict)
-    """Kept with the result, under the model's name."""
-    units: dict[Place, dict[str, np.ndarray]] = field(default_factory=dict)
-    """For encoding: columns of the table of units, under the chosen layer."""
-    linear: dict[Place, dict[str, Estimate]] = field(default_factory=dict)
-    """For encoding: as `held_out`, by a score that noise only scales, which R^2 is not."""
-
-    @classmethod
-    def start(cls, source: FeatureSource, layers: Sequence[str], notes: list[str]) -> Self:
-        return cls(list(layers), [source.pathway(layer) for layer in layers], notes)
-
-    def selections(self) -> dict[str, IntArray]:
-        names = [name for name in dict.fromkeys(self.pathways) if name not in (SHARED, NO_PATHWAYS)]
-        own = {name: np.flatnonzero(np.array(self.pathways) == name) for name in names}
-        return {WHOLE: np.arange(len(self.layers))} | (own if len(own) > 1 else {})
-
-    def add(self, place: Place, scores: LayerScores) -> None:
-        self.overall[place] = scores.overall
-        self.held_out[place] = {
-            name: hold_out(scores, own) for name, own in self.selections().items()
-        }
-
-    def depths(self) -> tuple[IntArray, IntArray]:
-        """Each layer's place along its pathway, from 1, and the length of that pathway."""
-        pathways = np.array(self.pathways)
-        along = (pathways[:, None] == pathways) | (pathways == SHARED)
-        length = along.sum(axis=1)
-        return np.tril(along).sum(axis=1), np.where(pathways == SHARED, length.max(), length)
-
-    def to_arrays(self) -> dict[str, np.ndarray]:
-        head = json.dumps([self.layers, self.pathways, self.notes, list(self.overall)])
-        arrays: dict[str, np.ndarray] = {"head": np.frombuffer(head.encode(), np.uint8)}
-        for index, place in enumerate(self.overall):
-            arrays[f"{index}/overall"] = self.overall[place]
-            for name, held in self.held_out[place].items():
-                parts = vars(held.estimate) | {"chosen": held.chosen, "share": held.share}
-                arrays |= {f"{index}/{name}/{part}": np.atleast_1d(v) for part, v in parts.items()}
-        return arrays | {f"arrays/{name}": array for name, array in self.arrays.items()}
-
-    @classmethod
-    def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> Self:
-        layers, pathways, notes, places = json.loads(arrays["head"].tobytes())
-        kept = {
-            n.removeprefix("arrays/"): a
-            for n, a in sorted(arrays.items())
-            if n.startswith("arrays/")
-        }
-        evidence = cls(layers, pathways, notes, arrays=kept)
-        for index, (subject, area) in enumerate(places):
-            evidence.overall[subject, area] = arrays[f"{index}/overall"]
-            evidence.held_out[subject, area] = {}
-            for name in evidence.selections():
-                score, resampled, null, chosen, share = (
-                    arrays[f"{index}/{name}/{part}"]
-                    for part in ("score", "resampled", "null", "chosen", "share")
-                )
-                estimate = Estimate(float(score[0]), resampled, null)
-                evidence.held_out[subject, area][name] = HeldOut(estimate, chosen, share)
-        return evidence
 
 
 @dataclass(frozen=True)
@@ -99,32 +27,124 @@ class AreaFacts:
     """What is known of an area before any model is run."""
 
     subjects: list[str]
-    sampling: Sampling
-    ceiling_kind: str
-    ceilings: dict[str, float]
+    sampling: Sampling = field(default_factory=lambda: Sampling(2))
+    """What the resamples are made of. The default serves a method that draws none."""
+    ceiling_kind: str = ""
+    ceilings: dict[str, float] = field(default_factory=dict)
     """For the subjects that have one."""
 
 
-class Method(Protocol):
-    """A way of scoring, set up for one data set."""
+@dataclass(frozen=True)
+class ModelScores:
+    """One model's scores in every subject and area."""
 
-    metric: str
-    score_range: tuple[float, float]
-    dependence: Dependence
-    areas: dict[str, AreaFacts]
+    layers: list[str]
+    pathways: list[str]
+    """The pathway of each layer."""
     notes: list[str]
-    settings: dict[str, object]
-    """For the record, and for the methods paragraph."""
-    data_digest: str
-    stimuli_digest: str
+    overall: dict[Place, FloatArray] = field(default_factory=dict)
+    """(n_layers,) Each layer's score on all stimuli."""
+    held_out: dict[Place, dict[str, HeldOut]] = field(default_factory=dict)
+    """The score of the best layer in each of the `selections`."""
+    arrays: dict[str, np.ndarray] = field(default_factory=dict)
+    """Kept with the result. Names have the form "kind/name"."""
+    units: dict[Place, dict[str, np.ndarray]] = field(default_factory=dict)
+    """If single units are scored: columns of the table of units, under the chosen layer."""
+    linear: dict[Place, dict[str, Estimate]] = field(default_factory=dict)
+    """If noise does more than scale the score, as it does to R²: `held_out` again, by a score that
+    noise only scales. An interaction must then hold for both."""
 
-    def prepare(self, sources: Sequence[FeatureSource]) -> None:
-        """Work out the brain's side and the one design that serves all these models."""
+    @classmethod
+    def empty(cls, source: FeatureSource, layers: Sequence[str], notes: Sequence[str] = ()) -> Self:
+        """Start the scores of these `layers` of a model."""
+        pathways = [source.pathway(layer) for layer in layers]
+        return cls(list(layers), pathways, list(notes))
 
-    def evidence(self, source: FeatureSource) -> ModelScores: ...
+    def selections(self) -> dict[str, IntArray]:
+        """Give the layers to choose among: `ALL_LAYERS`, and each pathway's if there are several."""
+        selections = {ALL_LAYERS: np.arange(len(self.layers))}
+        names = [name for name in dict.fromkeys(self.pathways) if name not in (SHARED, NO_PATHWAYS)]
+        if len(names) > 1:
+            for name in names:
+                selections[name] = np.flatnonzero(np.array(self.pathways) == name)
+        return selections
 
-    def arrays(self) -> dict[str, np.ndarray]:
-        """Kept with the result."""
+    def add(self, place: Place, scores: LayerScores) -> None:
+        """Choose each selection's layer on some stimuli, and keep its score on the others."""
+        self.overall[place] = scores.overall
+        self.held_out[place] = {
+            name: hold_out(scores, candidates) for name, candidates in self.selections().items()
+        }
 
-    def proportional(self, scores: FloatArray) -> FloatArray:
-        """Scores on a scale where noise in the responses is a common factor."""
+    def add_best(self, place: Place, scores: FloatArray) -> None:
+        """Keep the score of each selection's best layer, with nothing held out and no tests.
+
+        `scores` is (n_layers,), or (n_draws, n_layers) to be averaged over draws.
+        """
+        draws = np.atleast_2d(scores)
+        mean = draws.mean(axis=0)
+        self.overall[place] = mean
+        self.held_out[place] = {}
+        for name, candidates in self.selections().items():
+            best = candidates[mean[candidates].argmax()]
+            best_by_draw = candidates[draws[:, candidates].argmax(axis=1)]
+            self.held_out[place][name] = HeldOut(
+                Estimate(float(mean[best]), resampled=np.empty((2, 0)), null=np.empty(0)),
+                chosen=np.bincount([best], minlength=len(mean)),
+                share=np.bincount(best_by_draw, minlength=len(mean)) / len(draws),
+            )
+
+    def depths(self) -> tuple[IntArray, IntArray]:
+        """Give each layer's position along its pathway, from 1, and the length of that pathway."""
+        pathways = np.array(self.pathways)
+        is_shared = pathways == SHARED
+        on_path = (pathways[:, None] == pathways) | is_shared  # (n_layers, n_layers)
+        position = np.tril(on_path).sum(axis=1)
+        length = on_path.sum(axis=1)
+        return position, np.where(is_shared, length.max(), length)
+
+    def to_arrays(self) -> dict[str, np.ndarray]:
+        """Flatten for the cache. `units` and `linear` are not kept."""
+        head = json.dumps([self.layers, self.pathways, self.notes, list(self.overall)])
+        arrays: dict[str, np.ndarray] = {"head": np.frombuffer(head.encode(), np.uint8)}
+        for index, place in enumerate(self.overall):
+            arrays[f"{index}/overall"] = self.overall[place]
+            for name, held_out in self.held_out[place].items():
+                prefix = f"{index}/{name}"
+                arrays[f"{prefix}/score"] = np.array([held_out.estimate.score])
+                arrays[f"{prefix}/resampled"] = held_out.estimate.resampled
+                arrays[f"{prefix}/null"] = held_out.estimate.null
+                arrays[f"{prefix}/chosen"] = held_out.chosen
+                arrays[f"{prefix}/share"] = held_out.share
+        for name, array in self.arrays.items():
+            arrays[f"arrays/{name}"] = array
+        return arrays
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> Self:
+        """Undo `to_arrays`."""
+        layers, pathways, notes, places = json.loads(arrays["head"].tobytes())
+        scores = cls(layers, pathways, notes)
+        for index, (subject, area) in enumerate(places):
+            scores.overall[subject, area] = arrays[f"{index}/overall"]
+            scores.held_out[subject, area] = {}
+            for name in scores.selections():
+                prefix = f"{index}/{name}"
+                estimate = Estimate(
+                    float(arrays[f"{prefix}/score"][0]),
+                    arrays[f"{prefix}/resampled"],
+                    arrays[f"{prefix}/null"],
+                )
+                scores.held_out[subject, area][name] = HeldOut(
+                    estimate, arrays[f"{prefix}/chosen"], arrays[f"{prefix}/share"]
+                )
+        for name in sorted(arrays):
+            if name.startswith("arrays/"):
+                scores.arrays[name.removeprefix("arrays/")] = arrays[name]
+        return scores
+
+    def estimates(self, area: str, subjects: Sequence[str], selection: str) -> dict[str, Estimate]:
+        """Give the estimates of those `subjects` that have a held-out score, or of all if none has."""
+        estimates = {name: self.held_out[name, area][selection].estimate for name in subjects}
+        scored = {name: value for name, value in estimates.items() if not np.isnan(value.score)}
+        return scored or estimates

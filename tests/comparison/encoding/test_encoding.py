@@ -10,9 +10,11 @@ from sklearn.metrics import r2_score
 
 import whatwhere as ww
 from tests.support.simulations import scratch_cache, simulate_encoding
-from whatwhere.comparison.dependence import measure_dependence
-from whatwhere.comparison.encoding import scorer as encoding
+from whatwhere.comparison.dependence import Timeline
+from whatwhere.comparison.encoding import scorer
+from whatwhere.comparison.encoding.regression import Regression
 from whatwhere.comparison.encoding.targets import split_stimuli
+from whatwhere.features.extractor import Extractor
 
 N = 200
 
@@ -40,13 +42,13 @@ def encode(features, responses, **options):
 
 def test_units_match_scikit_learn():
     responses, features = planted()
-    result, (train, test) = (
-        encode(features, responses),
-        split_stimuli(dataset(responses), 0)["subject"],
-    )
+    result = encode(features, responses)
+    train, test = split_stimuli(dataset(responses), 0)["subject"]
     assert (len(train), len(test)) == (170, 30)
-    units, wide = result.units, features.layers["wide"]
-    x, y = PCA().fit(wide[train]).transform(wide), responses.mean(0)[:, units["unit"]]
+    units = result.units
+    wide = features.layers["wide"]
+    x = PCA().fit(wide[train]).transform(wide)
+    y = responses.mean(0)[:, units["unit"]]
     predicted = Ridge(units["penalty"].to_numpy()).fit(x[train], y[train]).predict(x[test])
     np.testing.assert_allclose(
         units["r2"], r2_score(y[test], predicted, multioutput="raw_values"), atol=1e-4
@@ -65,16 +67,22 @@ def test_units_match_scikit_learn():
 
 
 def test_the_test_responses_choose_nothing(monkeypatch):
-    components, find = [], encoding.principal_scores
-    monkeypatch.setattr(
-        encoding, "principal_scores", lambda *a: components.append(find(*a)) or components[-1]
-    )
+    components = []
+    principal_scores = scorer.principal_scores
+
+    def recording(*arguments):
+        components.append(principal_scores(*arguments))
+        return components[-1]
+
+    monkeypatch.setattr(scorer, "principal_scores", recording)
     responses, features = planted()
-    before, (_, test) = encode(features, responses), split_stimuli(dataset(responses), 0)["subject"]
+    before = encode(features, responses)
+    _, test = split_stimuli(dataset(responses), 0)["subject"]
     responses[:, test] = 50 * features.layers["noise"][test, :20]
     after = encode(features, responses)
     chosen = ["unit", "layer", "penalty", "ceiling"]
     pd.testing.assert_frame_equal(after.units[chosen], before.units[chosen], check_exact=True)
+    assert len(components) == 6
     np.testing.assert_equal(components[:3], components[3:])
     assert after.summary["score"].item() < 0 < before.summary["score"].item()
 
@@ -115,8 +123,9 @@ def test_a_killed_job_goes_on_from_its_layer_and_subject(monkeypatch):
             raise KeyboardInterrupt
         return fit(self, subject, draws)
 
-    calls, fit = [], encoding._Regression.fit
-    monkeypatch.setattr(encoding._Regression, "fit", dying)
+    calls = []
+    fit = Regression.fit
+    monkeypatch.setattr(Regression, "fit", dying)
     responses, features = planted()
     both = {"a": responses, "b": planted(seed=1)[0]}
     with pytest.raises(KeyboardInterrupt):
@@ -125,9 +134,10 @@ def test_a_killed_job_goes_on_from_its_layer_and_subject(monkeypatch):
     assert calls[4:] == ["b", "a", "b"]
 
 
-def test_a_job_that_cannot_fit_says_so_first(monkeypatch):
-    many = ww.Dataset.from_arrays(np.zeros((9000, 1, 1, 3), np.uint8), np.zeros((9000, 1)))
-    monkeypatch.setattr(encoding, "Targets", None)
+def test_a_model_that_cannot_fit_is_refused_before_it_is_run(monkeypatch):
+    responses = np.random.default_rng(0).normal(size=(9000, 1))
+    many = ww.Dataset.from_arrays(np.zeros((9000, 1, 1, 3), np.uint8), responses)
+    monkeypatch.setattr(Extractor, "stored", None)
     with pytest.raises(
         ww.InputError, match=r"Encoding 9,000 stimuli from pixels of pixels needs about \d\.\d GB"
     ):
@@ -147,7 +157,7 @@ def test_a_movie_is_tested_on_its_end_against_shifts():
         areas=["driven"] * 4 + ["other"] * 4,
         block_frames=1,
     )
-    train, test = split_stimuli(movie, 0, measure_dependence(movie).timeline)["subject"]
+    train, test = split_stimuli(movie, 0, Timeline.of_one_clip(np.arange(400)))["subject"]
     assert train.max() + 5 < test.min() == 340
     features = ww.Features({"causes": causes}, ids=[stimulus.label for stimulus in movie.stimuli])
     driven, other = ww.compare(features, movie, method="encoding").summary["p"]
@@ -156,13 +166,13 @@ def test_a_movie_is_tested_on_its_end_against_shifts():
 
 
 def test_the_true_causes_reach_the_simulated_ceiling():
-    made = ww.simulate_encoding("human", size=8, n_subjects=3, n_units=40)
+    made = ww.simulate("human", size=8, n_subjects=3, n_units=40)
     result = ww.compare(
         [made.causes["dorsal"], made.causes["ventral"]], made.dataset, method="encoding"
     )
-    own = result.summary[result.summary["model"] == result.summary["stream"] + " causes"]
-    np.testing.assert_allclose(own["ceiling"], made.ceiling, atol=0.015)
-    np.testing.assert_allclose(own["normalized"], 1, atol=0.06)
+    matching = result.summary[result.summary["model"] == result.summary["stream"] + " causes"]
+    np.testing.assert_allclose(matching["ceiling"], made.ceiling, atol=0.015)
+    np.testing.assert_allclose(matching["normalized"], 1, atol=0.06)
     assert result.interactions["p"].item() < 0.001
 
 
@@ -180,7 +190,8 @@ def test_false_positives_power_and_coverage():
 def test_a_fit_that_noise_hurts_more_is_not_an_interaction():
     rng = np.random.default_rng(0)
     causes = rng.normal(size=(1000, 4))
-    signal, noise = np.tile(causes @ rng.normal(size=(4, 50)) / 2, 2), np.repeat([0.5, 2.5], 50)
+    signal = np.tile(causes @ rng.normal(size=(4, 50)) / 2, 2)
+    noise = np.repeat([0.5, 2.5], 50)
     data = ww.Dataset.from_arrays(
         np.zeros((1000, 1, 1, 3), np.uint8),
         signal + noise * rng.normal(size=signal.shape),

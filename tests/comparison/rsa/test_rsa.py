@@ -6,8 +6,8 @@ from torch import nn
 
 import whatwhere as ww
 from tests.helpers import Channel, images, raw, responses_to, small_cnn
-from whatwhere.comparison.rsa import brain_matrices as brain
-from whatwhere.comparison.rsa.scorer import RSA
+from whatwhere.comparison.rsa import brain_matrices
+from whatwhere.comparison.rsa.scorer import RSAScorer
 
 
 def arrays(n=30, **options):
@@ -23,7 +23,8 @@ def test_scores_match_numpy_and_scipy(metric, oracle):
         values = values.reshape(30, -1)
         return np.corrcoef(values - values.mean(0))[np.triu_indices(30, 1)]
 
-    stimuli, model = images(30), raw(small_cnn())
+    stimuli = images(30)
+    model = raw(small_cnn())
     responses = responses_to(stimuli)
     padded = np.concatenate([responses, np.ones((4, 30, 1)), np.full((4, 30, 1), np.nan)], axis=2)
     result = ww.compare(model, ww.Dataset.from_arrays(stimuli, padded), metric=metric)
@@ -39,7 +40,8 @@ class TwoPathways(nn.Module):
 
     def __init__(self):
         super().__init__()
-        self.red, self.blue = Channel([1.0, 0, 0.5]), Channel([0.5, 0, 1.0])
+        self.red = Channel([1.0, 0, 0.5])
+        self.blue = Channel([0.5, 0, 1.0])
 
     def forward(self, x):
         return self.red(x) + self.blue(x)
@@ -101,8 +103,14 @@ def test_a_design_too_small_is_told_so(n, empty, reason, tmp_path):
 
 def test_one_more_model_pays_only_for_itself(monkeypatch):
     first = ww.compare(raw(name="a"), arrays())
-    scored, score = [], RSA._score
-    monkeypatch.setattr(RSA, "_score", lambda self, e: scored.append(e.name) or score(self, e))
+    scored = []
+    score_afresh = RSAScorer._score_afresh
+
+    def counting(self, source):
+        scored.append(source.name)
+        return score_afresh(self, source)
+
+    monkeypatch.setattr(RSAScorer, "_score_afresh", counting)
     second = ww.compare([raw(small_cnn(), name="b"), raw(name="a")], arrays())
     assert scored == ["b"]
     pd.testing.assert_frame_equal(second.summary[1:].reset_index(drop=True), first.summary)
@@ -111,18 +119,18 @@ def test_one_more_model_pays_only_for_itself(monkeypatch):
     )
 
 
-def test_subjects_with_their_own_stimuli_and_disjoint_subsets(monkeypatch):
+def test_subjects_with_different_stimuli_and_disjoint_subsets(monkeypatch):
     stimuli = images(150, 3)
     responses = responses_to(stimuli, 60)
     seen = {"a": np.arange(100), "b": np.arange(50, 150), "c": np.arange(0, 150, 2)}
     dataset = ww.Dataset.from_arrays(
         stimuli,
-        {s: responses[:, own].reshape(-1, 60) for s, own in seen.items()},
-        trials={s: np.tile(own, 4) for s, own in seen.items()},
+        {name: responses[:, shown].reshape(-1, 60) for name, shown in seen.items()},
+        trials={name: np.tile(shown, 4) for name, shown in seen.items()},
     )
     whole = ww.compare(raw(size=3), dataset).summary.iloc[0]
-    monkeypatch.setattr(brain, "MAX_STIMULI", 100)
-    monkeypatch.setattr(brain, "SUBSET_STIMULI", 50)
+    monkeypatch.setattr(brain_matrices, "MAX_STIMULI", 100)
+    monkeypatch.setattr(brain_matrices, "SUBSET_STIMULI", 50)
     result = ww.compare(raw(size=3), dataset)
     parts = result.summary.iloc[0]
     assert any("3 disjoint subsets" in note for note in result.notes)

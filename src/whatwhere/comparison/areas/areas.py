@@ -1,128 +1,224 @@
 """Area against area, and how ventral or dorsal each one is."""
 
 import itertools
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
 
 import numpy as np
-import pandas as pd
 
+from whatwhere._storage.cache import Cache, open_cache
 from whatwhere._storage.memory import Budget
 from whatwhere._utils.errors import require_known
 from whatwhere._utils.progress import progress_bar
 from whatwhere.comparison.areas.result import AreaComparison
+from whatwhere.comparison.dependence import measure_dependence
 from whatwhere.comparison.record import dataset_record
 from whatwhere.comparison.rsa.brain_matrices import BrainMatrices, SubjectArea
+from whatwhere.comparison.rsa.ceilings import agreement_across_repeats, area_ceilings
+from whatwhere.datasets import arrange
 from whatwhere.datasets.dataset import Dataset
+from whatwhere.datasets.load import load_dataset
 from whatwhere.results.record import base_record
+from whatwhere.results.result import Folder, check_output
 from whatwhere.results.tables import table_of
 from whatwhere.stats.ceiling import matrix_agreement, mean_of_known
 from whatwhere.stats.rank_correlation import METRICS
 
 MOUSE_ANCHORS = {"ventral": "VISl", "dorsal": "VISam"}
 
+type _Agreements = dict[tuple[str, str], dict[str, float]]
+"""For every ordered pair of areas, the columns of its row in the table `similarity`."""
 
-def compare_areas(
-    dataset: Dataset,
+
+def areas(
+    dataset: Dataset | Folder,
     *,
-    metric: str,
-    ventral: str | None,
-    dorsal: str | None,
-    seed: int,
-    budget: Budget,
+    metric: Literal["tau-b", "tau-a", "spearman"] = "tau-b",
+    ventral: str | None = None,
+    dorsal: str | None = None,
+    subjects: Sequence[str] | None = None,
+    areas: Sequence[str] | None = None,
+    pool: bool = False,
+    seed: int = 0,
+    memory: str | int | None = None,
+    cache: bool = True,
+    out: Folder | None = None,
+    **options: Any,
 ) -> AreaComparison:
+    """Compare each area's similarity matrix with every other's, and give V- and D-scores.
+
+    Parameters
+    ----------
+    dataset
+        A data set's folder, or a loaded data set.
+    metric
+        The rank correlation that compares two matrices.
+    ventral
+        The ventral anchor area. By default VISl, or the ventral stream's only area.
+    dorsal
+        The dorsal anchor area. By default VISam, or the dorsal stream's only area.
+    subjects
+        Only these subjects. By default all.
+    areas
+        Only these areas. By default all.
+    pool
+        Take the units of all subjects together.
+    seed
+        For the halves of the repeats.
+    memory
+        A budget such as "8GB". By default half of what is free.
+    cache
+        Keep the ceilings on disk, so that a later call need not work them out again.
+    out
+        A folder to save the result in.
+    **options
+        For the data set's reader; see `load_dataset`.
+
+    Returns
+    -------
+    AreaComparison
+        The tables `summary`, with a row for each area, and `similarity`, with one for each pair.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import whatwhere as ww
+    >>> rng = np.random.default_rng(0)
+    >>> images = rng.integers(256, size=(20, 8, 8, 3), dtype=np.uint8)
+    >>> what, where = rng.normal(size=(2, 20, 10))
+    >>> responses = np.hstack([what, what, where]) + 0.3 * rng.normal(size=(20, 30))
+    >>> data = ww.Dataset.from_arrays(images, responses, areas=np.repeat(["V4", "IT", "MT"], 10))
+    >>> ww.areas(data).finding.partition(" (")[0]
+    'V4 and IT are the most alike'
+    """
+    check_output(out)
     require_known("metric", metric, METRICS)
-    brain = BrainMatrices(dataset, metric, seed, budget)
-    areas = list(dict.fromkeys(site.area for site in brain.sites))
-    anchors = {
-        s: _anchor(dataset, areas, s, given)
-        for s, given in (("ventral", ventral), ("dorsal", dorsal))
-    }
-    pairs = {}
-    with progress_bar("Comparing areas", len(areas) * (len(areas) + 1) // 2) as progress:
-        for a, b in itertools.combinations_with_replacement(areas, 2):
-            pairs[a, b] = pairs[b, a] = _pair(brain, a, b)
-            progress.update()
-    rows: list[dict[str, Any]] = []
-    for area in areas:
-        kind, values = brain.ceilings(area)
-        pairs[area, area]["score"] = ceiling = mean_of_known(list(values.values()))
-        rows.append(
+    store = open_cache(cache)
+    data = load_dataset(dataset, subjects=subjects, areas=areas, cache=store, **options)
+    if pool:
+        data = arrange.pooled(data)
+    dependence = measure_dependence(data, cache=store)
+    brain = BrainMatrices(data, dependence, seed, Budget(memory))
+    ventral = _anchor(brain, "ventral", ventral)
+    dorsal = _anchor(brain, "dorsal", dorsal)
+    notes = [*data.notes, *dependence.notes, *brain.notes]
+
+    agreements = _all_agreements(brain, metric, store)
+    summary: list[dict[str, Any]] = []
+    for area in brain.areas:
+        ceilings = area_ceilings(brain, area, metric, store)
+        notes += ceilings.notes
+        ceiling = mean_of_known(list(ceilings.by_subject.values()))
+        # The ceiling stands for an area's agreement with itself.
+        agreements[area, area]["score"] = ceiling
+        summary.append(
             {
                 "area": area,
-                "stream": dataset.streams.get(area, ""),
-                "ceiling_kind": kind,
+                "stream": data.streams.get(area, ""),
+                "ceiling_kind": ceilings.kind,
                 "ceiling": ceiling,
-                "hierarchy": dataset.hierarchy.get(area, np.nan),
+                "hierarchy": data.hierarchy.get(area, np.nan),
             }
         )
-    if all(anchors.values()):
-        for row in rows:
-            v, d = (pairs[row["area"], anchor]["score"] for anchor in anchors.values())
-            row["v_score"] = v / (v + d) if v >= 0 and d >= 0 and v + d > 0 else np.nan
-            row["d_score"] = 1 - row["v_score"]
-        if any(np.isnan(row["v_score"]) for row in rows):
-            brain.notes.append(
-                "V- and D-scores are empty for an anchor without a ceiling, and where a "
-                "similarity is negative."
-            )
-    else:
-        brain.notes.append(
-            "V- and D-scores need two anchor areas; name them with --ventral and --dorsal."
+    notes += _add_stream_scores(summary, agreements, ventral, dorsal)
+    if dependence.movie:
+        notes.append(
+            "Neighbouring blocks of a movie resemble each other in any area, so even unrelated "
+            "areas score above zero; compare the areas with each other or with a control area."
         )
-    if brain.movie:
-        brain.notes.append(
-            "Neighbouring blocks of a movie resemble each other in any area, so even "
-            "unrelated areas "
-            "score above zero; compare the areas with each other or with a control area."
-        )
-    similarity = [
-        {"area_a": a, "area_b": b, "metric": metric, **pairs[a, b]} for a in areas for b in areas
+
+    pairs = [
+        {"area_a": a, "area_b": b, "metric": metric, **agreements[a, b]}
+        for a, b in itertools.product(brain.areas, repeat=2)
     ]
-    tables: dict[str, pd.DataFrame] = {
-        "summary": table_of(rows, "area stream ceiling_kind", "ceiling v_score d_score hierarchy"),
+    tables = {
+        "summary": table_of(
+            summary, "area stream ceiling_kind", "ceiling v_score d_score hierarchy"
+        ),
         "similarity": table_of(
-            similarity, "area_a area_b metric", "score same_trials across_repeats across_subjects"
+            pairs, "area_a area_b metric", "score same_trials across_repeats across_subjects"
         ),
     }
-    record = base_record(seed, [*dataset.notes, *brain.notes]) | {
-        "settings": {"metric": metric, **brain.dependence.settings(), **anchors},
-        "dataset": dataset_record(dataset, responses_digest=brain.digest()),
-    }
-    return AreaComparison(tables, record)
+    anchors = {"ventral": ventral, "dorsal": dorsal}
+    record = base_record(seed, notes)
+    record["settings"] = {"metric": metric, **dependence.settings(), **anchors}
+    record["dataset"] = dataset_record(data, responses_digest=brain.digest())
+    return AreaComparison(tables, record).saved_to(out)
 
 
-def _anchor(dataset: Dataset, areas: list[str], stream: str, given: str | None) -> str:
+def _anchor(brain: BrainMatrices, stream: str, given: str | None) -> str:
+    """Give the area that stands for a stream, or "" if none does."""
     if given:
-        require_known("area", given, areas)
+        require_known("area", given, brain.areas)
         return given
-    own = [area for area in areas if dataset.streams.get(area) == stream]
-    return (
-        MOUSE_ANCHORS[stream] if MOUSE_ANCHORS[stream] in areas else own[0] if len(own) == 1 else ""
-    )
+    if MOUSE_ANCHORS[stream] in brain.areas:
+        return MOUSE_ANCHORS[stream]
+    in_stream = [area for area in brain.areas if brain.dataset.streams.get(area) == stream]
+    return in_stream[0] if len(in_stream) == 1 else ""
 
 
-def _pair(brain: BrainMatrices, a: str, b: str) -> dict[str, Any]:
-    def agreement(left: SubjectArea, right: SubjectArea) -> float:
-        shared = sorted(left.parts.keys() & right.parts.keys())
-        return mean_of_known(
-            [
-                matrix_agreement(left.parts[n].padded(), right.parts[n].padded(), brain.metric)
-                for n in shared
-            ]
-        )
-
-    pairs = list(
-        itertools.product(*([site for site in brain.sites if site.area == area] for area in (a, b)))
-    )
-    within = [(left, right) for left, right in pairs if left.subject == right.subject]
-    between = [
-        (x, y) for x, y in pairs if x.subject != y.subject and (a != b or x.subject < y.subject)
+def _add_stream_scores(
+    summary: list[dict[str, Any]],
+    agreements: Mapping[tuple[str, str], Mapping[str, float]],
+    ventral: str,
+    dorsal: str,
+) -> list[str]:
+    """Add `v_score` and `d_score` to each area's row, and give notes on those left empty."""
+    if not (ventral and dorsal):
+        return ["V- and D-scores need two anchor areas; name them with --ventral and --dorsal."]
+    for row in summary:
+        to_ventral = agreements[row["area"], ventral]["score"]
+        to_dorsal = agreements[row["area"], dorsal]["score"]
+        if to_ventral >= 0 and to_dorsal >= 0 and to_ventral + to_dorsal > 0:
+            row["v_score"] = to_ventral / (to_ventral + to_dorsal)
+            row["d_score"] = 1 - row["v_score"]
+    if all("v_score" in row for row in summary):
+        return []
+    return [
+        "V- and D-scores are empty for an anchor without a ceiling, and where a similarity is "
+        "negative."
     ]
-    same = mean_of_known([agreement(*pair) for pair in within if a != b])
-    across = mean_of_known([agreement(*pair) for pair in between])
+
+
+def _all_agreements(brain: BrainMatrices, metric: str, cache: Cache) -> _Agreements:
+    pairs = list(itertools.combinations_with_replacement(brain.areas, 2))
+    agreements = {}
+    with progress_bar("Comparing areas", len(pairs)) as progress:
+        for a, b in pairs:
+            agreements[a, b] = _area_agreements(brain, a, b, metric, cache)
+            agreements[b, a] = agreements[a, b]
+            progress.update()
+    return agreements
+
+
+def _area_agreements(
+    brain: BrainMatrices, a: str, b: str, metric: str, cache: Cache
+) -> dict[str, float]:
+    """Compare two areas in each way that the data allow, averaged over subjects."""
+    same_trials = []
+    across_repeats = []
+    across_subjects = []
+    for left, right in itertools.product(brain.in_area(a), brain.in_area(b)):
+        if left.subject == right.subject:
+            across_repeats.append(agreement_across_repeats(brain, left, right, metric, cache))
+            if a != b:
+                same_trials.append(_matrix_agreement(left, right, metric))
+        elif a != b or left.subject < right.subject:
+            across_subjects.append(_matrix_agreement(left, right, metric))
+    within = mean_of_known(same_trials)
+    between = mean_of_known(across_subjects)
     return {
-        "score": across if np.isnan(same) else same,
-        "same_trials": same,
-        "across_repeats": mean_of_known([brain.across_repeats(*pair) for pair in within]),
-        "across_subjects": across,
+        "score": between if np.isnan(within) else within,
+        "same_trials": within,
+        "across_repeats": mean_of_known(across_repeats),
+        "across_subjects": between,
     }
+
+
+def _matrix_agreement(left: SubjectArea, right: SubjectArea, metric: str) -> float:
+    by_subset = [
+        matrix_agreement(matrix.padded(), right.matrices[subset].padded(), metric)
+        for subset, matrix in left.matrices.items()
+        if subset in right.matrices
+    ]
+    return mean_of_known(by_subset)

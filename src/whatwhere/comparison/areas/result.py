@@ -1,4 +1,4 @@
-"""The kind of result that this task gives."""
+"""The result of `areas`."""
 
 from whatwhere.results.result import Result, Table
 
@@ -10,4 +10,6 @@ class AreaComparison(Result):
     report = "whatwhere.comparison.areas.report"
 
     summary = Table()
+    """For each area: its stream, noise ceiling, V- and D-score, and stated place in the hierarchy."""
     similarity = Table()
+    """For each pair of areas: their agreement on the same trials, across repeats and subjects."""

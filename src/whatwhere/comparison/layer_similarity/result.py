@@ -1,4 +1,4 @@
-"""The kind of result that this task gives."""
+"""The result of `similarity`."""
 
 from whatwhere.results.result import Result, Table
 
@@ -10,4 +10,6 @@ class LayerSimilarity(Result):
     report = "whatwhere.comparison.layer_similarity.report"
 
     summary = Table()
+    """For each pair of pathways: the mean score over pairs of different layers."""
     layers = Table()
+    """For each pair of layers: tau-b between their similarity matrices."""

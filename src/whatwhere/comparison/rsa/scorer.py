@@ -1,291 +1,262 @@
-"""Representational similarity analysis."""
+"""Scoring a model's layers by RSA, with held-out splits, resamples and null draws."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from whatwhere._storage.cache import Cache
 from whatwhere._storage.hashing import digest
-from whatwhere._storage.memory import Budget
-from whatwhere._utils.arrays import BoolArray, FloatArray, IntArray, generator
-from whatwhere._utils.errors import InputError, require_known, some
+from whatwhere._utils.arrays import BoolArray, FloatArray, generator
+from whatwhere._utils.errors import InputError
 from whatwhere._utils.parallel import blas_map
 from whatwhere._utils.progress import progress_bar
+from whatwhere.comparison.method import Job, Scorer
 from whatwhere.comparison.rsa.brain_matrices import BrainMatrices, SubjectArea
+from whatwhere.comparison.rsa.ceilings import area_ceilings
+from whatwhere.comparison.rsa.layer_grams import layer_grams
 from whatwhere.comparison.scores import AreaFacts, ModelScores
 from whatwhere.datasets.dataset import Dataset
-from whatwhere.datasets.stimuli.collect import fingerprint
-from whatwhere.features.source import FeatureSource
-from whatwhere.features.stored import StoredLayer
 from whatwhere.stats import design
 from whatwhere.stats.held_out import LayerScores, with_mates
 from whatwhere.stats.inference import Sampling
-from whatwhere.stats.rank_correlation import METRICS, Ranks, rank, to_pearson
+from whatwhere.stats.rank_correlation import Ranks, rank, to_pearson
 from whatwhere.stats.similarity import MIN_UNITS, Gram, above_diagonal, similarity_matrix
 from whatwhere.stats.submatrix import score_folds, score_layers
+
+if TYPE_CHECKING:
+    from whatwhere.features.source import FeatureSource
 
 _VERSION = 2
 """Raise this when a change alters the scores, so that cached ones are not used."""
 _SHOWN_STIMULI = 200
-_BYTES_PER_ENTRY = 24
+"""The size of the matrices that are kept for the report."""
+_MIN_UNITS_TO_RESAMPLE = 4 * MIN_UNITS
 
 
-class RSA:
-    variant = "default"
+class RSAScorer(Scorer):
+    """The brain's matrices, and one design of splits and draws that serves every model."""
+
     score_range = (-1.0, 1.0)
 
-    def __init__(
-        self, dataset: Dataset, *, metric: str | None, resample: str, seed: int, budget: Budget
-    ) -> None:
-        self.metric = metric or METRICS[0]
-        require_known("metric", self.metric, METRICS)
-        require_known("choice of what to resample", resample, ("stimuli", "units"))
-        self._dataset = dataset
-        self._stimuli = dataset.stimuli
+    def __init__(self, dataset: Dataset, job: Job, metric: str, resample: str) -> None:
+        super().__init__(dataset, job)
+        self.metric = metric
         self._resample = resample
-        self._seed = seed
-        self._budget = budget
-        self.stimuli_digest = fingerprint(dataset.stimuli)
-
-    def prepare(self, sources: Sequence[FeatureSource]) -> None:
-        brain = BrainMatrices(self._dataset, self.metric, self._seed, self._budget, sources)
-        self._brain = brain
-        self.dependence = brain.dependence
-        self.notes = brain.notes
-        self.data_digest = brain.digest()
-        self._designs = [self._design(number) for number in range(len(brain.subsets))]
-        self.areas = {
-            area: self._facts(area) for area in dict.fromkeys(s.area for s in brain.sites)
-        }
-        self.settings: dict[str, object] = {
-            **self.dependence.settings(),
-            "resample": self._resample,
+        self.brain = BrainMatrices(dataset, job.dependence, job.seed, job.budget)
+        self.notes += self.brain.notes
+        self.responses_digest = self.brain.digest()
+        self._designs = [self._design(subset) for subset in range(len(self.brain.subsets))]
+        self.areas = {area: self._area_facts(area) for area in self.brain.areas}
+        first = self.brain.subject_areas[0]
+        self.settings = {
+            "resample": resample,
             "splits": design.N_SPLITS,
-            "resamples": len(
-                self._plan(brain.sites[0], next(iter(brain.sites[0].parts))).resamples
-            ),
-            "null_draws": self._designs[0].n_null if self.dependence.testable else 0,
-            "subsets": len(brain.subsets),
+            "resamples": len(self._plan(first, first.first_subset).resamples),
+            "null_draws": self._designs[0].n_null if job.dependence.testable else 0,
+            "subsets": len(self.brain.subsets),
         }
+        self._brain_key = self._digest_brain_side()
 
-    def _design(self, number: int) -> design.IndependentDesign | design.MovieDesign:
-        subset = self._brain.subsets[number]
-        if self.dependence.timeline is not None:
-            brain = self._brain
-            seen = [
-                brain.subsets[n][p.present] for site in brain.sites for n, p in site.parts.items()
-            ]
-            return self.dependence.timeline.design(subset, seen)
-        return design.IndependentDesign(
-            self._brain.groups[subset],
-            generator(self._seed, "design", number),
-            design.N_RESAMPLES,
-            design.N_PERMUTATIONS,
-        )
+    def score(self, source: FeatureSource) -> ModelScores:
+        layers = [
+            [source.key(layer, self.job.stimuli_digest), source.pathway(layer)]
+            for layer in source.layers
+        ]
+        key = digest(self._brain_key, layers)
+        arrays = self.job.cache.arrays(key, lambda: self._score_afresh(source).to_arrays())
+        return ModelScores.from_arrays(arrays)
 
-    def _plan(self, site: SubjectArea, number: int) -> design.Plan:
-        plan = self._designs[number].plan(site.parts[number].present)
-        return plan if self.dependence.testable else plan.without_draws()
-
-    def _independent_stretches(self, site: SubjectArea) -> int:
-        assert self.dependence.timeline is not None
-        total = 0
-        for number, part in site.parts.items():
-            stimuli = self._brain.subsets[number][part.present]
-            order = np.argsort(self.dependence.timeline.time[stimuli])
-            total += design.independent_stretches(part.similarity[np.ix_(order, order)])
-        return total
-
-    def _facts(self, area: str) -> AreaFacts:
-        sites = [site for site in self._brain.sites if site.area == area]
-        for site in sites:
-            self._note_limits(site)
-        movie = self.dependence.timeline is not None
-        if self._resample == "units":
-            counts = [0 if site.units is None else len(site.units) for site in sites]
-            if min(counts) < 4 * MIN_UNITS:
-                raise InputError(
-                    f"Resampling units needs the responses of {4 * MIN_UNITS} or more, which "
-                    f"{area} lacks."
-                )
-            sampling = Sampling(min(counts), movie)
-        elif movie:
-            stretches = [self._independent_stretches(site) for site in sites]
-            sampling = Sampling(int(np.median(stretches)), movie)
-        else:
-            sampling = Sampling(min(site.n_stimuli for site in sites), pairs=True)
-        return AreaFacts([site.subject for site in sites], sampling, *self._brain.ceilings(area))
-
-    def _note_limits(self, site: SubjectArea) -> None:
-        plans = [self._plan(site, number) for number in site.parts]
-        n = site.n_stimuli
-        count = f"{site.subject} has {n} {'blocks' if self._brain.movie else 'stimuli'}"
-        if n < design.MIN_FOR_HELD_OUT:
-            note = (
-                f"{count}, and a held-out score needs {design.MIN_FOR_HELD_OUT}: only the scores "
-                "of single layers are given."
-            )
-        elif not self.dependence.testable:
-            return
-        elif self.dependence.timeline is not None and not any(
-            len(plan.null_maps) for plan in plans
-        ):
-            note = (
-                f"{count}, and the tests need {design.MIN_BLOCKS} in one clip: they are "
-                "left empty. "
-                "Smooth features score above zero on a movie whatever their content."
-            )
-        elif not any(len(plan.resamples) for plan in plans):
-            note = (
-                f"{count}, and intervals and contrasts need {design.MIN_FOR_INTERVAL}: they "
-                "are left empty."
-            )
-        else:
-            return
-        if note not in self.notes:
-            self.notes.append(note)
-
-    def proportional(self, scores: FloatArray) -> FloatArray:
+    def to_ratio_scale(self, scores: FloatArray) -> FloatArray:
         return to_pearson(scores, self.metric)
 
-    def _shown(self) -> tuple[int, np.ndarray]:
-        """The subset, and the stimuli within it, of the models' matrices in the report."""
-        number, part = next(iter(self._brain.sites[0].parts.items()))
-        return number, np.flatnonzero(part.present)[:_SHOWN_STIMULI]
-
     def arrays(self) -> dict[str, np.ndarray]:
-        """Each area's matrix: the mean over the subjects who saw the same stimuli as the first."""
+        """Give each area's matrix: the mean over the subjects who saw what the first one saw."""
         arrays = {}
         for area in self.areas:
-            sites = [site for site in self._brain.sites if site.area == area]
-            number, first = next(iter(sites[0].parts.items()))
-            parts = [site.parts.get(number) for site in sites]
-            alike = [p.similarity for p in parts if p and np.array_equal(p.present, first.present)]
-            shown = np.stack([matrix[:_SHOWN_STIMULI, :_SHOWN_STIMULI] for matrix in alike])
-            mean = np.ma.masked_invalid(shown).mean(axis=0).filled(np.nan)
+            subject_areas = self.brain.in_area(area)
+            subset = subject_areas[0].first_subset
+            present = subject_areas[0].matrices[subset].present
+            shown = []
+            for subject_area in subject_areas:
+                matrix = subject_area.matrices.get(subset)
+                if matrix is not None and np.array_equal(matrix.present, present):
+                    shown.append(matrix.similarity[:_SHOWN_STIMULI, :_SHOWN_STIMULI])
+            mean = np.ma.masked_invalid(np.stack(shown)).mean(axis=0).filled(np.nan)
             arrays[f"matrix/brain/{area}"] = mean.astype(np.float32)
         return arrays
 
-    def evidence(self, source: FeatureSource) -> ModelScores:
-        layers = [[source.key(n, self.stimuli_digest), source.pathway(n)] for n in source.layers]
-        by_units = self._brain.sites if self._resample == "units" else []
-        units = [
-            digest(self._brain.mean_responses(site, n)) for site in by_units for n in site.parts
+    # The brain's side
+
+    def _design(self, subset: int) -> design.IndependentDesign | design.MovieDesign:
+        stimuli = self.brain.subsets[subset]
+        timeline = self.job.dependence.timeline
+        if timeline is None:
+            rng = generator(self.job.seed, "design", subset)
+            strata = self.brain.strata[stimuli]
+            return design.IndependentDesign(strata, rng, design.N_RESAMPLES, design.N_PERMUTATIONS)
+        seen = [
+            self.brain.stimuli(subject_area, any_subset)
+            for subject_area in self.brain.subject_areas
+            for any_subset in subject_area.matrices
         ]
-        timeline = self.dependence.timeline
-        blocks = None if timeline is None else digest(timeline.clip, timeline.time)
-        key = digest(
-            "rsa",
-            self.variant,
+        return timeline.design(stimuli, seen)
+
+    def _plan(self, subject_area: SubjectArea, subset: int) -> design.Plan:
+        plan = self._designs[subset].plan(subject_area.matrices[subset].present)
+        return plan if self.job.dependence.testable else plan.without_draws()
+
+    def _area_facts(self, area: str) -> AreaFacts:
+        subject_areas = self.brain.in_area(area)
+        for subject_area in subject_areas:
+            self.notes += self._notes_on_size(subject_area)
+        sampling = self._sampling(subject_areas)
+        ceilings = area_ceilings(self.brain, area, self.metric, self.job.cache)
+        self.notes += ceilings.notes
+        subjects = [subject_area.subject for subject_area in subject_areas]
+        return AreaFacts(subjects, sampling, ceilings.kind, ceilings.by_subject)
+
+    def _sampling(self, subject_areas: list[SubjectArea]) -> Sampling:
+        is_contiguous = self.job.dependence.timeline is not None
+        if self._resample == "units":
+            n_units = min(len(subject_area.units) for subject_area in subject_areas)
+            if n_units < _MIN_UNITS_TO_RESAMPLE:
+                raise InputError(
+                    f"Resampling units needs the responses of {_MIN_UNITS_TO_RESAMPLE} or more, "
+                    f"which {subject_areas[0].area} lacks."
+                )
+            return Sampling(n_units, is_contiguous)
+        if is_contiguous:
+            counts = [self._count_stretches(subject_area) for subject_area in subject_areas]
+            return Sampling(int(np.median(counts)), movie=True)
+        return Sampling(min(subject_area.n_stimuli for subject_area in subject_areas), pairs=True)
+
+    def _count_stretches(self, subject_area: SubjectArea) -> int:
+        """Count the stretches of a movie that are as good as independent."""
+        timeline = self.job.dependence.timeline
+        assert timeline is not None
+        count = 0
+        for subset, matrix in subject_area.matrices.items():
+            order = np.argsort(timeline.time[self.brain.stimuli(subject_area, subset)])
+            count += design.independent_stretches(matrix.similarity[np.ix_(order, order)])
+        return count
+
+    def _notes_on_size(self, subject_area: SubjectArea) -> Iterator[str]:
+        """Say what a subject has too few stimuli for."""
+        dependence = self.job.dependence
+        noun = "blocks" if dependence.movie else "stimuli"
+        has = f"{subject_area.subject} has {subject_area.n_stimuli} {noun}"
+        if subject_area.n_stimuli < design.MIN_FOR_HELD_OUT:
+            yield (
+                f"{has}, and a held-out score needs {design.MIN_FOR_HELD_OUT}: only the scores "
+                "of single layers are given."
+            )
+            return
+        if not dependence.testable:
+            return
+        plans = [self._plan(subject_area, subset) for subset in subject_area.matrices]
+        if dependence.timeline is not None and not any(len(plan.null_maps) for plan in plans):
+            yield (
+                f"{has}, and the tests need {design.MIN_BLOCKS} in one clip: they are left empty. "
+                "Smooth features score above zero on a movie whatever their content."
+            )
+        elif not any(len(plan.resamples) for plan in plans):
+            yield (
+                f"{has}, and intervals and contrasts need {design.MIN_FOR_INTERVAL}: they are "
+                "left empty."
+            )
+
+    def _digest_brain_side(self) -> str:
+        """Digest all that a model's scores depend on, but for the model."""
+        of_units = []
+        if self._resample == "units":
+            for subject_area in self.brain.subject_areas:
+                for subset in subject_area.matrices:
+                    of_units.append(digest(self.brain.mean_responses(subject_area, subset)))
+        timeline = self.job.dependence.timeline
+        of_timeline = None if timeline is None else digest(timeline.clip, timeline.time)
+        return digest(
+            f"{type(self).__module__}.{type(self).__qualname__}",
             _VERSION,
-            layers,
-            self.data_digest,
-            units,
-            blocks,
+            self.responses_digest,
+            of_units,
+            of_timeline,
+            self.job.dependence.settings(),
             self.metric,
-            self._seed,
+            self.job.seed,
             self.settings,
         )
-        return ModelScores.from_arrays(Cache().arrays(key, lambda: self._score(source).to_arrays()))
+
+    # The model's side
 
     def _grams(self, source: FeatureSource) -> tuple[dict[str, list[Gram]], list[str]]:
-        """Of each layer that can be scored, in each subset; and notes on the others."""
-        subsets = self._brain.subsets
-        budget = source.budget
-        grams = {}
-        unusable = defaultdict(list)
-        sizes = [len(subset) ** 2 for subset in subsets]
-        budget.require(
-            len(source.layers) * (8 * sum(sizes) + _BYTES_PER_ENTRY * max(sizes) // 2),
-            f"RSA on {len(source.layers)} layers of {source.name}",
-        )
-        for name, stored in source.stored(self._stimuli, self.stimuli_digest):
-            by_subset = _layer_grams(stored, subsets, budget)
-            if by_subset is None:
-                unusable[f"fewer than {MIN_UNITS} features, and not two categories"].append(name)
-            elif not all(np.isfinite(gram.products).all() for gram in by_subset):
-                unusable["values that are not finite"].append(name)
-            elif any(_is_flat(gram.similarity()) for gram in by_subset):
-                unusable["the same similarity for every pair of stimuli"].append(name)
-            else:
-                grams[name] = by_subset
-        notes = [f"{some(names)} left out, for having {why}." for why, names in unusable.items()]
-        if not grams:
-            raise InputError(f"No layer of {source.name} can be scored: {' '.join(notes)}")
-        return {name: grams[name] for name in source.layers if name in grams}, notes
+        stimuli = self.dataset.stimuli
+        return layer_grams(source, stimuli, self.job.stimuli_digest, self.brain.subsets)
 
-    def _score(self, source: FeatureSource) -> ModelScores:
+    def _score_afresh(self, source: FeatureSource) -> ModelScores:
         grams, notes = self._grams(source)
-        evidence = ModelScores.start(source, list(grams), notes)
-        # Sites with the same stimuli share the ranks of the model's matrices.
-        alike = defaultdict(list)
-        for site in self._brain.sites:
-            alike[tuple((n, part.present.tobytes()) for n, part in site.parts.items())].append(site)
-        n_parts = sum(len(site.parts) for site in self._brain.sites)
-        with progress_bar(f"Scoring {source.name}", n_parts) as progress:
-            for sites in alike.values():
-                scores: list[list[LayerScores]] = [[] for _ in sites]
-                last = max(sites[0].parts)
-                for number, part in sites[0].parts.items():
-                    pairs = [
-                        above_diagonal(by_subset[number].similarity(part.present))
-                        for by_subset in grams.values()
-                    ]
-                    ranks = rank(np.nan_to_num(np.stack(pairs), copy=False))
-                    for site, parts in zip(sites, scores, strict=True):
-                        parts.append(self._score_part(ranks, site, number))
-                        progress.update()
-                        if number == last:
-                            weights = [len(p.similarity) for p in site.parts.values()]
-                            evidence.add(
-                                (site.subject, site.area), LayerScores.average(parts, weights)
-                            )
-                            parts.clear()
-        best = evidence.layers[
-            int(np.nan_to_num(list(evidence.overall.values())).mean(axis=0).argmax())
-        ]
-        number, shown = self._shown()
-        matrix = grams[best][number].similarity()[np.ix_(shown, shown)]
-        evidence.arrays[f"matrix/{best}"] = matrix.astype(np.float32)
-        return evidence
+        scores = ModelScores.empty(source, list(grams), notes)
+        n_matrices = sum(len(entry.matrices) for entry in self.brain.subject_areas)
+        with progress_bar(f"Scoring {source.name}", n_matrices) as progress:
+            # Each area is reduced to its best layers as soon as it is whole, to free its draws.
+            by_subset = defaultdict(list)
+            for subject_area, subset, ranks in self._ranked_layers(grams):
+                place = (subject_area.subject, subject_area.area)
+                by_subset[place].append(self._score_subset(ranks, subject_area, subset))
+                if subset == max(subject_area.matrices):
+                    weights = [len(matrix.similarity) for matrix in subject_area.matrices.values()]
+                    scores.add(place, LayerScores.average(by_subset.pop(place), weights))
+                progress.update()
 
-    def _score_part(self, ranks: Ranks, site: SubjectArea, number: int) -> LayerScores:
-        part = site.parts[number]
-        plan = self._plan(site, number)
-        if self._resample == "stimuli" or not self.dependence.testable:
-            return score_layers(ranks, part.similarity, part.present, plan, self.metric)
-        rng = generator(self._seed, "units", site.subject, site.area)
-        means = self._brain.mean_responses(site, number)
+        mean_scores = np.nan_to_num(list(scores.overall.values())).mean(axis=0)
+        best = scores.layers[int(mean_scores.argmax())]
+        scores.arrays[f"matrix/{best}"] = self._matrix_to_show(grams[best])
+        return scores
 
-        def score(half: BoolArray) -> FloatArray:
-            matrix = similarity_matrix(means[:, half])
-            return score_folds(ranks, matrix, part.present, plan.folds, self.metric)
+    def _ranked_layers(
+        self, grams: dict[str, list[Gram]]
+    ) -> Iterator[tuple[SubjectArea, int, Ranks]]:
+        """Yield each brain matrix's owner and subset, with the layers' ranks on its stimuli."""
+        # Ranking is costly, so areas with the same stimuli share it.
+        by_stimuli = defaultdict(list)
+        for subject_area in self.brain.subject_areas:
+            matrices = subject_area.matrices
+            key = tuple((subset, matrix.present.tobytes()) for subset, matrix in matrices.items())
+            by_stimuli[key].append(subject_area)
 
-        halves = design.random_halves(np.zeros(means.shape[1], int), design.N_RESAMPLES // 2, rng)
-        draws = with_mates(np.stack(blas_map(score, halves)))
-        plan = replace(plan, resamples=plan.resamples[:0])
-        scores = score_layers(ranks, part.similarity, part.present, plan, self.metric)
-        return replace(scores, resampled=draws)
+        for subject_areas in by_stimuli.values():
+            for subset, matrix in subject_areas[0].matrices.items():
+                pairs = [
+                    above_diagonal(layer[subset].similarity(matrix.present))
+                    for layer in grams.values()
+                ]
+                ranks = rank(np.nan_to_num(np.stack(pairs), copy=False))  # (n_layers, n_pairs)
+                for subject_area in subject_areas:
+                    yield subject_area, subset, ranks
 
+    def _score_subset(self, ranks: Ranks, subject_area: SubjectArea, subset: int) -> LayerScores:
+        matrix = subject_area.matrices[subset]
+        plan = self._plan(subject_area, subset)
+        if self._resample == "stimuli" or not self.job.dependence.testable:
+            return score_layers(ranks, matrix.similarity, matrix.present, plan, self.metric)
 
-def _layer_grams(
-    stored: StoredLayer, subsets: Sequence[IntArray], budget: Budget
-) -> list[Gram] | None:
-    """In each subset. None for a layer too narrow for a correlation, unless it is two categories."""
-    if stored.n_features >= MIN_UNITS:
-        with np.errstate(invalid="ignore", over="ignore"):
-            return [
-                Gram.from_chunks(stored.column_chunks(rows, budget), len(rows)) for rows in subsets
-            ]
-    values = stored.load().reshape(stored.shape[0], -1)
-    patterns, category = np.unique(values, axis=0, return_inverse=True)
-    if len(patterns) != 2:
-        return None
-    return [Gram.from_chunks([np.eye(2)[category[rows]]], len(rows)) for rows in subsets]
+        means = self.brain.mean_responses(subject_area, subset)
 
+        def score_half(units: BoolArray) -> FloatArray:
+            similarity = similarity_matrix(means[:, units])
+            return score_folds(ranks, similarity, matrix.present, plan.folds, self.metric)
 
-def _is_flat(matrix: FloatArray) -> bool:
-    pairs = above_diagonal(matrix)
-    return not np.fmax.reduce(pairs) > np.fmin.reduce(pairs)
+        rng = generator(self.job.seed, "units", subject_area.subject, subject_area.area)
+        one_stratum = np.zeros(means.shape[1], int)
+        halves = design.random_halves(one_stratum, design.N_RESAMPLES // 2, rng)
+        over_units = with_mates(np.stack(blas_map(score_half, halves)))
+        no_resamples = replace(plan, resamples=plan.resamples[:0])
+        scores = score_layers(ranks, matrix.similarity, matrix.present, no_resamples, self.metric)
+        return replace(scores, resampled=over_units)
+
+    def _matrix_to_show(self, grams: list[Gram]) -> FloatArray:
+        """Give a layer's similarities among the stimuli of the first area's matrix."""
+        first = self.brain.subject_areas[0]
+        shown = np.flatnonzero(first.matrices[first.first_subset].present)[:_SHOWN_STIMULI]
+        return grams[first.first_subset].similarity()[np.ix_(shown, shown)].astype(np.float32)

@@ -1,0 +1,70 @@
+"""Encoding models: their options, methods text and report sections."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+
+from whatwhere._utils import references
+from whatwhere._utils.errors import InputError
+from whatwhere._utils.vocabulary import FROM_REPEATS
+from whatwhere.comparison.encoding.scorer import EncodingScorer
+from whatwhere.comparison.method import Job, Method
+from whatwhere.datasets.dataset import Dataset
+from whatwhere.results.parts import Methods, Section
+from whatwhere.results.result import Result
+
+
+@dataclass(frozen=True)
+class Encoding(Method):
+    """Ridge regression from a layer's principal components to each unit."""
+
+    name = "encoding"
+    plots_normalized = True
+
+    metric: str = "r2"
+    """The only choice: the share of a unit's variance on the test stimuli that is explained."""
+
+    def __post_init__(self) -> None:
+        if self.metric != EncodingScorer.metric:
+            raise InputError(f"Encoding is scored by r2, not {self.metric}; leave the metric out.")
+
+    def prepare(self, dataset: Dataset, job: Job) -> EncodingScorer:
+        return EncodingScorer(dataset, job)
+
+    @classmethod
+    def methods_text(cls, result: Result) -> Methods:
+        # Imported late, with Matplotlib.
+        from whatwhere.comparison.text import is_contiguous
+
+        settings = result.record["settings"]
+        which = "the last" if is_contiguous(settings) else "a random"
+        text = (
+            f"For encoding models (Naselaris et al., 2011), repeats were averaged, and {which} "
+            f"{settings['test_share']:.0%} of the stimuli were set aside for testing. On the rest, "
+            f"each layer was reduced to at most {settings['components']:,} principal components, "
+            "and a ridge regression with an intercept was fitted to each unit, with one of "
+            f"{settings['penalties']} penalties chosen by {settings['folds']}-fold "
+            "cross-validation. The same cross-validation chose the layer for each subject and "
+            "area, and the score is the area's mean R² on the test stimuli."
+        )
+        cited = [references.NASELARIS]
+        if FROM_REPEATS in set(result.tables["summary"]["ceiling_kind"]):
+            text += (
+                " A unit's noise ceiling is the share of its variance that is signal (Allen et "
+                f"al., 2022); units below {settings['min_ceiling']:.0%} were left out, and the "
+                "noise-corrected score is the mean R² over the mean ceiling."
+            )
+            cited.append(references.ALLEN_NSD)
+        return Methods(text, cited)
+
+    @classmethod
+    def sections(cls, result: Result) -> Iterator[Section]:
+        if not any(name.startswith("space/") for name in result.arrays):
+            return
+        # Imported late, with Matplotlib.
+        from whatwhere.comparison import maps
+
+        regions = partial(maps.regions, result)
+        yield Section("Regions", "The streams, as the data set draws them.", ("regions", regions))
+        caption, figure = maps.figure(result)
+        yield Section("Maps", caption, ("maps", figure), write=partial(maps.write_files, result))
