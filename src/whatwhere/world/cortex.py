@@ -1,18 +1,21 @@
-"""A simulated cortex. Its units are noisy linear read-outs of the world's own causes."""
+"""A simulated cortex. Its units are noisy linear read-outs of the causes of the generated world."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
 from whatwhere._utils.arrays import FloatArray, Pixels, generator
 from whatwhere._utils.errors import require_known
 from whatwhere.world.render import render
-from whatwhere.world.scenes import SHAPES, TEXTURES, Scenes, sample_scenes
+from whatwhere.world.scenes import SHAPES, TEXTURES, Scenes, unseen_scenes
 
 
 @dataclass(frozen=True)
-class Species:
+class Experiment:
+    """The design of a simulated experiment."""
+
     streams: dict[str, str]
+    """Each area's stream."""
     n_frames: int
     n_stimuli: int
     n_subjects: int
@@ -20,12 +23,12 @@ class Species:
     n_units: int
     """In each area."""
     noise: float
-    """The deviation of one trial, where a unit's signal has deviation 1."""
+    """The standard deviation of one trial's noise, where a unit's signal has 1."""
 
 
 SPECIES = {
-    "mouse": Species(
-        {
+    "mouse": Experiment(
+        streams={
             "VISp": "ventral",
             "VISl": "ventral",
             "VISpm": "ventral",
@@ -39,8 +42,8 @@ SPECIES = {
         n_units=100,
         noise=2.0,
     ),
-    "human": Species(
-        {
+    "human": Experiment(
+        streams={
             "midventral": "ventral",
             "ventral": "ventral",
             "midparietal": "dorsal",
@@ -58,6 +61,8 @@ SPECIES = {
 
 @dataclass(frozen=True)
 class Simulation:
+    """The arrays of a simulated experiment."""
+
     stimuli: Pixels
     """(n_stimuli, n_frames, size, size, 3)"""
     depth: FloatArray | None
@@ -69,67 +74,95 @@ class Simulation:
     areas: list[str]
     """Of each unit."""
     streams: dict[str, str]
+    """Of each area."""
     ceiling: float
     """The share of a unit's variance, after averaging the repeats, that is signal."""
 
 
 def simulate(species: str, *, seed: int = 0, size: int = 64, **changes: float) -> Simulation:
-    """A "mouse" sees clips in one room, and its dorsal areas follow the object's motion. A "human"
-    sees stills in many rooms, and its dorsal areas follow the layout. `changes` are to `Species`.
+    """Simulate the `Experiment` of a species, with `changes` to its fields.
+
+    A "mouse" sees clips in one room, and its dorsal areas follow the object's motion. A "human"
+    sees stills in many rooms, and its dorsal areas follow the layout.
     """
     require_known("simulated species", species, SPECIES)
-    plan = replace(SPECIES[species], **changes)  # type: ignore[arg-type]
-    # Not the scenes of ``sample_scenes(n, seed)``, which a model may have been trained on.
-    scenes = sample_scenes(plan.n_stimuli, int(generator(seed, "cortex").integers(2**62)))
-    if plan.n_frames > 1:
-        scenes = _in_one_place(scenes)
-    where = (
-        [scenes.velocity]
-        if plan.n_frames > 1
-        else [scenes.position, scenes.room[:, 0, :2], scenes.room[:, 1]]
-    )
+    for name in changes:
+        require_known("option of a simulation", name, [field.name for field in fields(Experiment)])
+    experiment = replace(SPECIES[species], **changes)  # type: ignore[arg-type]
+    shows_clips = experiment.n_frames > 1
+
+    scenes = unseen_scenes(experiment.n_stimuli, seed, "cortex")
+    if shows_clips:
+        scenes = _in_one_room(scenes)
+        where = [scenes.velocity]
+    else:
+        where = [scenes.position, scenes.room[:, 0, :2], scenes.room[:, 1]]
     what = [np.eye(len(SHAPES))[scenes.shape], np.eye(len(TEXTURES))[scenes.texture], scenes.colour]
-    causes = {"ventral": _code(what), "dorsal": _code(where)}
+    causes = {"ventral": _balanced_causes(what), "dorsal": _balanced_causes(where)}
+
     responses = {}
-    for number in range(1, plan.n_subjects + 1):
+    for number in range(1, experiment.n_subjects + 1):
         rng = generator(seed, "subject", number)
-        signal = np.hstack(
-            [_signal(causes[stream], plan.n_units, rng) for stream in plan.streams.values()]
-        )
-        noise = plan.noise * rng.normal(size=(plan.n_repeats, *signal.shape))
-        responses[f"simulated-{species}{number}"] = (signal + noise).astype(np.float32)
-    seen = render(scenes, plan.n_frames, size)
+        responses[f"simulated-{species}{number}"] = _responses(experiment, causes, rng)
+
+    rendering = render(scenes, experiment.n_frames, size)
     return Simulation(
-        seen.colour,
-        seen.depth[:, 0] if plan.n_frames == 1 else None,
-        causes,
-        responses,
-        [area for area in plan.streams for _ in range(plan.n_units)],
-        plan.streams,
-        1 / (1 + plan.noise**2 / plan.n_repeats),
+        stimuli=rendering.colour,
+        depth=None if shows_clips else rendering.depth[:, 0],
+        causes=causes,
+        responses=responses,
+        areas=[area for area in experiment.streams for _ in range(experiment.n_units)],
+        streams=experiment.streams,
+        ceiling=1 / (1 + experiment.noise**2 / experiment.n_repeats),
     )
 
 
-def _in_one_place(scenes: Scenes) -> Scenes:
+def _in_one_room(scenes: Scenes) -> Scenes:
     """As in an experiment: one room, a still camera, and every object starting from one spot."""
     first = scenes[np.zeros(len(scenes), int)]
     still = np.zeros_like(scenes.camera_velocity)
-    kept = {name: getattr(first, name) for name in ("position", "radius", "room", "decor", "props")}
-    return replace(scenes, **kept, camera_velocity=still, camera_spin=still)
+    return replace(
+        scenes,
+        position=first.position,
+        radius=first.radius,
+        room=first.room,
+        decor=first.decor,
+        props=first.props,
+        camera_velocity=still,
+        camera_spin=still,
+    )
 
 
-def _code(groups: list[FloatArray]) -> FloatArray:
-    """Each group of causes gets the same variance, and each cause a mirror image.
+def _balanced_causes(groups: list[FloatArray]) -> FloatArray:
+    """(n_stimuli, 2 * n_causes): groups of equal variance, and then the same with the sign turned.
 
-    With the mirrors every stimulus has a mean of zero, as it does over many randomly tuned units,
-    so the causes have the same similarity matrix as the cortex that they drive.
+    With those mirror images every stimulus has a mean of zero, as it does over many randomly tuned
+    units, so the causes have the same similarity matrix as the cortex that they drive.
     """
-    code = np.hstack([(g - g.mean(axis=0)) / np.sqrt(g.var(axis=0).sum()) for g in groups])
-    return np.hstack([code, -code])
+    scaled = []
+    for group in groups:
+        centred = group - group.mean(axis=0)
+        scaled.append(centred / np.sqrt(group.var(axis=0).sum()))
+    causes = np.hstack(scaled)
+    return np.hstack([causes, -causes])
+
+
+def _responses(
+    experiment: Experiment, causes: dict[str, FloatArray], rng: np.random.Generator
+) -> FloatArray:
+    """(n_repeats, n_stimuli, n_units) of one subject, area by area."""
+    areas = [
+        _signal(causes[stream], experiment.n_units, rng) for stream in experiment.streams.values()
+    ]
+    signal = np.hstack(areas)
+    noise = experiment.noise * rng.normal(size=(experiment.n_repeats, *signal.shape))
+    return (signal + noise).astype(np.float32)
 
 
 def _signal(causes: FloatArray, n_units: int, rng: np.random.Generator) -> FloatArray:
+    """(n_stimuli, n_units): randomly tuned units, each of variance 1."""
     # Orthogonal tuning: the units together weigh no cause above another.
-    left, _, right = np.linalg.svd(rng.normal(size=(causes.shape[1], n_units)), full_matrices=False)
+    weights = rng.normal(size=(causes.shape[1], n_units))
+    left, _, right = np.linalg.svd(weights, full_matrices=False)
     signal = causes @ left @ right
     return signal / signal.std(axis=0)

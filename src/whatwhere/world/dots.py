@@ -5,7 +5,14 @@ import numpy as np
 from whatwhere._utils.arrays import IntArray, Pixels
 
 DIRECTIONS = ("right", "down", "left", "up")
-SIZE, DOT, SPEED, DENSITY = 64, 2, 5, 0.025
+SIZE = 64
+"""The side of a frame, in pixels."""
+DOT = 2
+"""The side of a dot, in pixels."""
+SPEED = 5
+"""Pixels a frame."""
+DENSITY = 0.025
+"""The share of a frame that dots cover."""
 
 
 def random_dots(
@@ -13,17 +20,20 @@ def random_dots(
 ) -> Pixels:
     """(n_clips, n_frames, SIZE, SIZE, 3): white dots, which wrap round at the edges.
 
-    In each frame a fresh share `coherence` of the dots steps toward `direction`, an index into
-    `DIRECTIONS`, and the rest step as far in random directions.
+    In each frame a fresh share `coherence` of the dots steps toward `direction` (n_clips,), an
+    index into `DIRECTIONS`, and the rest step as far in random directions.
     """
-    shape = (len(direction), n_frames, round(DENSITY * SIZE**2 / DOT**2))
-    coherent = rng.random(shape).argsort(axis=-1) < round(coherence * shape[-1])
-    angle = np.where(
-        coherent, direction[:, None, None] * np.pi / 2, rng.uniform(0, 2 * np.pi, shape)
-    )
-    start = rng.integers(SIZE, size=(2, shape[0], 1, shape[2]))
-    x, y = start + np.rint(SPEED * np.cumsum([np.cos(angle), np.sin(angle)], axis=2)).astype(int)
-    frames = np.zeros((*shape[:2], SIZE, SIZE), np.uint8)
+    n_clips = len(direction)
+    n_dots = round(DENSITY * SIZE**2 / DOT**2)
+    shape = (n_clips, n_frames, n_dots)
+    is_coherent = rng.random(shape).argsort(axis=-1) < round(coherence * n_dots)
+    coherent_angle = direction[:, None, None] * np.pi / 2
+    angle = np.where(is_coherent, coherent_angle, rng.uniform(0, 2 * np.pi, shape))
+    start = rng.integers(SIZE, size=(2, n_clips, 1, n_dots))
+    travelled = SPEED * np.cumsum([np.cos(angle), np.sin(angle)], axis=2)
+    x, y = start + np.rint(travelled).astype(int)
+
+    frames = np.zeros((n_clips, n_frames, SIZE, SIZE), np.uint8)
     clip, frame, _ = np.indices(shape, sparse=True)
     for down, across in np.ndindex(DOT, DOT):
         frames[clip, frame, (y + down) % SIZE, (x + across) % SIZE] = 255
