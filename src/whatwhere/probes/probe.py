@@ -1,33 +1,45 @@
-"""Probing what a model's pathways hold."""
+"""The public call that probes a model, and the table of its tasks."""
 
-import os
-from collections.abc import Sequence
-from dataclasses import replace
-from pathlib import Path
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
 
+from whatwhere._storage.cache import open_cache
 from whatwhere._storage.memory import Budget
-from whatwhere._utils.devices import choose_device
 from whatwhere._utils.errors import InputError, require_known
-from whatwhere._utils.vocabulary import UNTRAINED, WORLD
-from whatwhere.features.depth import Depth
-from whatwhere.features.extractor import Extractor
-from whatwhere.models.fingerprint import weights_digest
-from whatwhere.models.load import ModelLike, is_run, load_model
-from whatwhere.models.model import Model
-from whatwhere.models.sources.untrained import untrained_twin
-from whatwhere.probes.correspondence.matching import CORRESPONDENCE, correspondence
-from whatwhere.probes.linear import accuracy as analysis
-from whatwhere.probes.linear.tasks import TASKS, Request
-from whatwhere.probes.prediction.accuracy import N_CLIPS, PREDICTION, prediction
-from whatwhere.probes.prediction.trials import TRAINED, step_trials
-from whatwhere.probes.specialisation.index import SPECIALISATION, specialisation
+from whatwhere._utils.vocabulary import UNTRAINED
+from whatwhere.models.load import ModelLike, load_model
+from whatwhere.probes.correspondence.matching import probe_correspondence
+from whatwhere.probes.linear.accuracy import probe_motion, probe_objects, probe_shape
+from whatwhere.probes.prediction.accuracy import probe_prediction
+from whatwhere.probes.request import ProbeRequest, run_path
+from whatwhere.probes.specialisation.index import probe_specialisation
 from whatwhere.results.result import Folder, Result, check_output
-from whatwhere.training.run_folder import CONFIG, read_config
+
+
+@dataclass(frozen=True)
+class Task:
+    """One task of `probe`. Its folder holds its statistics, its result and its report."""
+
+    run: Callable[[ProbeRequest], Result]
+    takes_data: bool = False
+
+
+TASKS = {
+    "motion": Task(probe_motion),
+    "objects": Task(probe_objects, takes_data=True),
+    "shape": Task(probe_shape),
+    "specialisation": Task(probe_specialisation),
+    "prediction": Task(probe_prediction, takes_data=True),
+    "correspondence": Task(probe_correspondence, takes_data=True),
+}
 
 
 def probe(
     model: ModelLike,
-    task: str = "motion",
+    task: Literal[
+        "motion", "objects", "shape", "specialisation", "prediction", "correspondence"
+    ] = "motion",
     *,
     data: Folder | None = None,
     layers: Sequence[str] | None = None,
@@ -37,100 +49,81 @@ def probe(
     seed: int = 0,
     device: str | None = None,
     memory: str | int | None = None,
+    cache: bool = True,
     out: Folder | None = None,
 ) -> Result:
-    """Read a task from each pathway with a linear classifier, beside the untrained network.
+    """Test what a model's pathways can do, beside the same network untrained.
 
     Parameters
     ----------
+    model
+        A model's name, a run's folder, or anything else that `load_model` takes.
     task
-        "motion" (random dots), "objects" (the images of `data`) or "shape" (generated scenes).
-        "specialisation": how far the pathways divide into shape and motion. For a cpc or frames
-        run, "prediction": its step accuracy.
-        For a GRNN, "correspondence": finding the same point in two held-out views.
+        A linear classifier reads motion (the direction of random dots), objects (the class of your
+        images) or shape (in generated scenes). Specialisation is how far the pathways divide into
+        shape and motion. Prediction is the step accuracy of a cpc or frames run. Correspondence is
+        how often a GRNN finds the same point in two views.
     data
-        CIFAR-10, or a folder that holds a folder of images for each class. For prediction and
-        correspondence, videos or posed RGB-D, or "world"; by default what the run was trained on.
+        For objects: CIFAR-10, or a folder that holds a folder of images for each class. For
+        prediction and correspondence: videos or posed RGB-D, or "world"; by default what the run
+        was trained on.
+    layers
+        The layers that a classifier reads, by name or pattern. By default the model's usual ones.
     samples
-        How many stimuli to use, for training and testing together.
+        How many stimuli to use, for training and testing together. Each task has a default.
     shuffle
-        Shuffle the labels, as a check that the probe finds nothing.
+        Shuffle the labels, as a check that the probe then finds nothing.
     depth_model
-        For a GRNN on images without depth: a Hugging Face name or a local folder. By default
-        MiDaS (Intel/dpt-large).
+        For a GRNN on images without depth: a Hugging Face name or a local folder. By default MiDaS
+        (Intel/dpt-large).
+    seed
+        Seeds the stimuli and the untrained network.
+    device
+        Where the network runs, such as "cpu" or "cuda". By default a GPU if there is one.
+    memory
+        The most memory to use, such as "8GB".
+    cache
+        Keep features on disk, and use those that were kept.
+    out
+        A folder for the tables, the figures and report.html.
+
+    Returns
+    -------
+    Result
+        Its table `probe` has the accuracies. `curves` has them against depth, coherence, duration
+        or views, and `specialisation` has the index.
+
+    Examples
+    --------
+    >>> import whatwhere as ww
+    >>> result = ww.probe("pixels", "motion", samples=40)
+    >>> result.probe[["model", "chance"]]
+           model  chance
+    0     pixels    0.25
+    1  untrained    0.25
     """
-    require_known("task", task, [*TASKS, SPECIALISATION, PREDICTION, CORRESPONDENCE])
-    if data is not None and task not in ("objects", PREDICTION, CORRESPONDENCE):
+    require_known("task", task, TASKS)
+    if data is not None and not TASKS[task].takes_data:
         raise InputError(f"The {task} probe makes its own stimuli, and takes no data.")
+    if samples is not None and samples < 1:
+        raise InputError(f"samples is {samples}, and must be at least 1.")
     check_output(out)
-    budget, loaded = Budget(memory), load_model(model, seed=seed)
+    budget = Budget(memory)
+    loaded = load_model(model, seed=seed)
     if loaded.name == UNTRAINED:
+        # That name is the control's.
         loaded = replace(loaded, name=f"{UNTRAINED} (given)")
-    if task == PREDICTION:
-        if shuffle:
-            raise InputError(
-                "The prediction probe has no labels to shuffle; it has its own controls."
-            )
-        return predicted_steps(loaded, model, data, samples, seed, device).saved_to(out)
-    pair = (loaded, untrained_twin(loaded, seed))
-    if task == CORRESPONDENCE:
-        source = read_config(_run_folder(model, task))["data"] if data is None else str(data)
-        return correspondence(pair, source, samples, seed, device, shuffle=shuffle).saved_to(out)
-
-    def extractors(depth: Depth | None) -> list[Extractor]:
-        return [
-            Extractor(
-                own, layers=layers, readout="pooled", device=device, budget=budget, depth=depth
-            )
-            for own in pair
-        ]
-
-    if task == SPECIALISATION:
-        return specialisation(extractors(None), samples, shuffle=shuffle, seed=seed).saved_to(out)
-    request = Request(
-        loaded.frames or 1, None if data is None else Path(data).expanduser(), samples, seed
+    request = ProbeRequest(
+        model=loaded,
+        run=run_path(model),
+        data=None if data is None else str(data),
+        layers=layers,
+        samples=samples,
+        shuffle=shuffle,
+        depth_model=depth_model,
+        seed=seed,
+        device=device,
+        budget=budget,
+        cache=open_cache(cache),
     )
-    stimuli = TASKS[task](request)
-    depth = Depth([s for trials in stimuli.trials for s in trials.stimuli], depth_model, device)
-    return analysis.probe(extractors(depth), task, stimuli, shuffle=shuffle, seed=seed).saved_to(
-        out
-    )
-
-
-def predicted_steps(
-    model: Model,
-    path: ModelLike,
-    data: Folder | None,
-    n_clips: int | None,
-    seed: int,
-    device: str | None,
-) -> Result:
-    """`path` is where `model` was loaded from."""
-    folder = _run_folder(path, PREDICTION)
-    source = read_config(folder)["data"] if data is None else str(data)
-    found, sources = step_trials(
-        Path(str(path)).expanduser(),
-        folder,
-        source,
-        n_clips or N_CLIPS,
-        seed,
-        choose_device(device),
-    )
-    return prediction(
-        {model.name: found.pop(TRAINED), **found},
-        sources,
-        "the generated world" if source == WORLD else Path(source).name,
-        {model.name: {"weights_digest": weights_digest(model.module)}},
-        seed,
-    )
-
-
-def _run_folder(model: ModelLike, task: str) -> Path:
-    """The model's own, or the one that its weights file is in."""
-    if isinstance(model, str | os.PathLike) and is_run(path := Path(model).expanduser()):
-        for folder in (path, *path.parents[:2]):
-            if (folder / CONFIG).exists():
-                return folder
-    raise InputError(
-        f"The {task} probe needs the path of a run" + ", or --data" * (task == CORRESPONDENCE) + "."
-    )
+    return TASKS[task].run(request).saved_to(out)

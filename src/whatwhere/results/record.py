@@ -28,19 +28,3 @@ def base_record(seed: int, notes: Iterable[str]) -> dict[str, Any]:
         "seed": seed,
         "notes": list(dict.fromkeys(notes)),
     }
-
-
-def probe_record(
-    seed: int,
-    settings: dict[str, Any],
-    data: dict[str, Any],
-    models: dict[str, Any],
-    notes: Iterable[str] = (),
-) -> dict[str, Any]:
-    shuffled = settings.get("shuffle", False)
-    notes = [
-        *notes,
-        *["The answers are shuffled, so every accuracy should be at chance."] * shuffled,
-    ]
-    dataset = {"simulated": False, "citations": []} | data
-    return base_record(seed, notes) | {"settings": settings, "dataset": dataset, "models": models}

@@ -1,178 +1,189 @@
 """The correspondence probe: is the nearest feature in another view the same point in the world?"""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple, cast
 
 import numpy as np
-import torch
+import pandas as pd
 from torch import Tensor
 from torch.nn import functional
 
 from whatwhere._utils import references
-from whatwhere._utils.arrays import FloatArray, generator
+from whatwhere._utils.arrays import IntArray, generator
 from whatwhere._utils.devices import choose_device
 from whatwhere._utils.errors import InputError
 from whatwhere._utils.progress import progress_bar
 from whatwhere._utils.vocabulary import NO_PATHWAYS, WORLD
-from whatwhere.geometry import cameras, grids
+from whatwhere.geometry import grids
 from whatwhere.models.evaluation import evaluating
 from whatwhere.models.fingerprint import weights_digest
 from whatwhere.models.model import Model
 from whatwhere.models.networks.grnn import GRNN
+from whatwhere.probes.correspondence.example import example_arrays
 from whatwhere.probes.correspondence.result import Correspondence
-from whatwhere.results.record import probe_record
+from whatwhere.probes.request import ACCURACY_COLUMNS, ProbeRequest, probe_record
 from whatwhere.results.tables import table_of
 from whatwhere.stats.classification import clustered_accuracy
 from whatwhere.training.data.views import open_views
-from whatwhere.training.objectives import view_matching as matching
+from whatwhere.training.objectives import view_matching
+from whatwhere.training.objectives.view_matching import N_CANDIDATES, Points, Sample
+from whatwhere.training.run_folder import read_config
 
-CORRESPONDENCE = "correspondence"
-N_SAMPLES, N_REMEMBERED = 60, 3
+_N_SAMPLES = 60
+_N_REMEMBERED = 3
+_FEATURE_STRIDE = 4
+"""A feature voxel is this many input voxels wide."""
 _PAIR = 0
-"""In place of a number of views: one view, on the points that both views see."""
+"""In place of a number of views: one view, tested on the points that both views see."""
 
 
-def correspondence(
-    models: Sequence[Model],
-    data: str,
-    n_samples: int | None,
-    seed: int,
-    device: str | None,
-    *,
-    shuffle: bool,
-) -> Correspondence:
-    network = models[0].module
+class Matcher(NamedTuple):
+    """One way to match points: by a network's features, by colour or by position."""
+
+    name: str
+    layer: str
+    n_views: int
+    """How many are remembered, or `_PAIR`."""
+
+
+class Counts(NamedTuple):
+    """Of one matcher on one sample."""
+
+    hits: float
+    hits_by_chance: float
+    queries: float
+
+
+def probe_correspondence(request: ProbeRequest) -> Correspondence:
+    """Match surface points between held-out views, with a GRNN and with its controls."""
+    data = request.data or _training_data(request)
+    network = request.model.module
     if not isinstance(network, GRNN):
         raise InputError(
-            f"The correspondence probe is for a GRNN, and {models[0].name} is not one."
+            f"The correspondence probe is for a GRNN, and {request.model.name} is not one."
         )
-    source, chosen, n_samples = (
-        open_views(data),
-        choose_device(device),
-        max(n_samples or N_SAMPLES, 2),
-    )
-    counts: dict[tuple[str, int], list[list[float]]] = {}
+    architecture = network.architecture
+    models = request.model_and_control()
+    source = open_views(data, request.cache)
+    device = choose_device(request.device)
+    n_samples = max(request.samples or _N_SAMPLES, 2)
+
+    counts: dict[Matcher, list[Counts]] = defaultdict(list)
     with (
-        evaluating(models[0], chosen),
-        evaluating(models[1], chosen),
+        evaluating(models[0], device),
+        evaluating(models[1], device),
         progress_bar("Matching views", n_samples) as progress,
     ):
         for number in range(n_samples):
-            rng = generator(seed, "correspondence", number)
-            views = source.draw(rng, N_REMEMBERED + 1, network.architecture.size, held_out=True)
-            sample = matching.make_sample(views, rng, shift=True, tight=network.architecture.tight)
-            batch = matching.Sample(*(field[None].to(chosen) for field in sample))
-            points = matching.surface_points(batch)
-            near = matching.within_a_voxel(points.in_memory, network.architecture.grid // 4)
-            order = (
-                rng.permutation(matching.N_CANDIDATES)
-                if shuffle
-                else np.arange(matching.N_CANDIDATES)
-            )
-            for name, n_views, queries, candidates in _features(models, batch, points):
-                asked = points.seen[..., 0] if n_views == _PAIR else points.covered
-                parts = (
-                    matching.hits(queries, candidates[:, order], near),
-                    near.float().mean(dim=-1),
-                    asked,
-                )
-                counts.setdefault((name, n_views), []).append(
-                    [float((part * asked).sum()) for part in parts]
-                )
+            rng = generator(request.seed, "correspondence", number)
+            views = source.draw(rng, _N_REMEMBERED + 1, architecture.size, held_out=True)
+            sample = view_matching.make_sample(views, rng, shift=True, tight=architecture.tight)
+            batch = Sample(*(field[None].to(device) for field in sample))
+            order = rng.permutation(N_CANDIDATES) if request.shuffle else np.arange(N_CANDIDATES)
+            for matcher, sample_counts in _count_hits(models, batch, architecture.grid, order):
+                counts[matcher].append(sample_counts)
             if number == 0:
-                example = _example(network, batch)
+                example = example_arrays(network, batch)
             progress.update()
-    rows = [
-        {
-            "model": name,
-            "pathway": NO_PATHWAYS,
-            "task": CORRESPONDENCE,
-            "layer": "features" if name in [m.name for m in models] else "",
-            "curve": "views",
-            "x": n_views,
-            **_accuracy(np.array(own)),
-        }
-        for (name, n_views), own in counts.items()
-    ]
-    tables = {
-        "probe": table_of(
-            [r for r in rows if r["x"] == _PAIR],
-            "model pathway task layer",
-            "accuracy low high chance",
-        ),
-        "curves": table_of(
-            [r for r in rows if r["x"] != _PAIR],
-            "model pathway task layer curve",
-            "x accuracy low high chance",
-        ),
-    }
+
     settings = {
-        "task": CORRESPONDENCE,
+        "task": "correspondence",
         "n_samples": n_samples,
-        "n_candidates": matching.N_CANDIDATES,
-        "shift": list(matching.SHIFT),
-        "grid": network.architecture.grid,
-        "shuffle": shuffle,
+        "n_candidates": N_CANDIDATES,
+        "shift": list(view_matching.SHIFT),
+        "grid": architecture.grid,
+        "shuffle": request.shuffle,
     }
-    about = {
+    dataset = {
         "name": "generated rooms" if data == WORLD else Path(data).name,
         "citations": [references.SARCH],
         "stimuli_digest": source.digest,
     }
     digests = {model.name: {"weights_digest": weights_digest(model.module)} for model in models}
-    record = probe_record(seed, settings, about, digests, source.notes)
-    return Correspondence(tables, record, example)
+    record = probe_record(request.seed, settings, dataset, digests, source.notes)
+    return Correspondence(_tables(counts), record, example)
 
 
-def _features(
-    models: Sequence[Model], batch: matching.Sample, points: matching.Points
-) -> Iterator[tuple[str, int, Tensor, Tensor]]:
-    """Each contender's name, its number of views, and its queries and candidates."""
+def _training_data(request: ProbeRequest) -> str:
+    if request.run_folder is None:
+        raise InputError("The correspondence probe needs the path of a run, or --data.")
+    return read_config(request.run_folder)["data"]
+
+
+def _count_hits(
+    models: Sequence[Model], batch: Sample, grid_size: int, order: IntArray
+) -> Iterator[tuple[Matcher, Counts]]:
+    """Score each matcher on a batch of one sample, with the candidates in `order`."""
+    points = view_matching.surface_points(batch)
+    is_near = view_matching.within_a_voxel(points.in_memory, grid_size // _FEATURE_STRIDE)
+    chance = is_near.float().mean(dim=-1)
+    for matcher, queries, candidates in _descriptors(models, batch, points, grid_size):
+        is_query = points.seen[..., 0] if matcher.n_views == _PAIR else points.covered
+        is_hit = view_matching.hits(queries, candidates[:, order], is_near)
+        counts = Counts(
+            hits=float((is_hit * is_query).sum()),
+            hits_by_chance=float((chance * is_query).sum()),
+            queries=float(is_query.sum()),
+        )
+        yield matcher, counts
+
+
+def _descriptors(
+    models: Sequence[Model], batch: Sample, points: Points, grid_size: int
+) -> Iterator[tuple[Matcher, Tensor, Tensor]]:
+    """Each matcher's queries from memory and candidates from the last view: (1, n_points, n)."""
     for model in models:
-        network: Any = model.module
-        features = matching.encode_views(network.encode, batch, slice(None))
-        candidates = matching.unit_features(features[:, -1], points.in_target)
-        for n_views in (_PAIR, *range(1, N_REMEMBERED + 1)):
-            memory = matching.memory_of(network.remember, features[:, : max(n_views, 1)], batch)
-            yield model.name, n_views, matching.unit_features(memory, points.in_memory), candidates
-
-    def colour(view: int, at: Tensor) -> Tensor:
-        """The mean colour of the surfaces in a feature voxel."""
-        image, depth, intrinsics, cube = (field[:, view] for field in batch[:4])
-        grid = grids.voxelize(image, depth, intrinsics, cube, network.architecture.grid)
-        values = grids.sample(functional.avg_pool3d(grid, 4), at)
-        return values[..., 1:] / values[..., :1].clamp(min=1e-6)
-
-    yield "colour", _PAIR, colour(0, points.in_memory), colour(-1, points.in_target)
-    yield "position", _PAIR, points.in_memory, points.in_target
+        network = cast(GRNN, model.module)
+        features = view_matching.encode_views(network.encode, batch, slice(None))
+        candidates = view_matching.unit_features(features[:, -1], points.in_target)
+        for n_views in (_PAIR, *range(1, _N_REMEMBERED + 1)):
+            remembered = features[:, : max(n_views, 1)]
+            memory = view_matching.memory_of(network.remember, remembered, batch)
+            queries = view_matching.unit_features(memory, points.in_memory)
+            yield Matcher(model.name, "features", n_views), queries, candidates
+    first_colours = _voxel_colours(batch, 0, points.in_memory, grid_size)
+    last_colours = _voxel_colours(batch, -1, points.in_target, grid_size)
+    yield Matcher("colour", "", _PAIR), first_colours, last_colours
+    yield Matcher("position", "", _PAIR), points.in_memory, points.in_target
 
 
-def _accuracy(counts: FloatArray) -> dict[str, float]:
-    """From each sample's hits, hits expected by chance, and queries. The interval is over samples."""
-    hits, chance, asked = counts.T
-    return vars(clustered_accuracy(hits, asked, chance.sum() / max(asked.sum(), 1)))
-
-
-def _example(network: GRNN, batch: matching.Sample) -> dict[str, np.ndarray]:
-    """For the report: two views, the features on their surfaces, and occupancy seen from above."""
-    features = functional.normalize(
-        matching.encode_views(network.encode, batch, slice(None))[0, [0, -1]], dim=1
+def _voxel_colours(batch: Sample, view: int, points: Tensor, grid_size: int) -> Tensor:
+    """(1, n_points, 3): the mean colour of a view's surfaces in the feature voxel at each point."""
+    grid = grids.voxelize(
+        batch.colour[:, view],
+        batch.depth[:, view],
+        batch.intrinsics[:, view],
+        batch.cubes[:, view],
+        grid_size,
     )
-    colour, depth, intrinsics, cubes = (field[0, [0, -1]] for field in batch[:4])
-    points = cameras.transform(cubes, cameras.unproject(depth, intrinsics))
-    usable = grids.is_inside(points) & (depth.flatten(1) > 0)
-    on_surfaces = torch.where(usable[..., None], grids.sample(features, points), torch.nan)
-    occupied, crossed = grids.occupied_and_free(
-        depth, intrinsics, batch.to_memory[0, [0, -1]], features.shape[-1]
-    )
-    arrays = {
-        "level": occupied[0].view(features.shape[2:]).sum(dim=(0, 2)).argmax(),
-        "colour": colour.movedim(1, -1),
-        "features": on_surfaces.unflatten(1, depth.shape[1:]),
-        "predicted": network.occupancy_head(features[:1]).sigmoid()[0, 0],
-        "observed": torch.where(
-            occupied.any(dim=0), 1, torch.where(crossed.any(dim=0), 0, torch.nan)
-        ).view(features.shape[2:]),
+    values = grids.sample(functional.avg_pool3d(grid, _FEATURE_STRIDE), points)
+    occupancy = values[..., :1].clamp(min=1e-6)
+    return values[..., 1:] / occupancy
+
+
+def _tables(counts: dict[Matcher, list[Counts]]) -> dict[str, pd.DataFrame]:
+    """Accuracies, with intervals over the samples."""
+    rows = []
+    for matcher, by_sample in counts.items():
+        hits, hits_by_chance, queries = np.array(by_sample).T
+        chance = hits_by_chance.sum() / max(queries.sum(), 1)
+        rows.append(
+            {
+                "model": matcher.name,
+                "pathway": NO_PATHWAYS,
+                "task": "correspondence",
+                "layer": matcher.layer,
+                "curve": "views",
+                "x": matcher.n_views,
+                **asdict(clustered_accuracy(hits, queries, chance)),
+            }
+        )
+    pair_rows = [row for row in rows if row["x"] == _PAIR]
+    memory_rows = [row for row in rows if row["x"] != _PAIR]
+    return {
+        "probe": table_of(pair_rows, "model pathway task layer", ACCURACY_COLUMNS),
+        "curves": table_of(memory_rows, "model pathway task layer curve", f"x {ACCURACY_COLUMNS}"),
     }
-    return {name: values.cpu().numpy().astype(np.float16) for name, values in arrays.items()}

@@ -1,130 +1,150 @@
 """Linear probes: what a classifier can read from each pathway, beside the untrained network."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
-import numpy as np
 from threadpoolctl import threadpool_limits
 
-from whatwhere._utils.arrays import FloatArray, generator
+from whatwhere._utils.arrays import IntArray, generator
 from whatwhere._utils.errors import InputError
 from whatwhere._utils.parallel import thread_map
-from whatwhere._utils.vocabulary import SHARED
-from whatwhere.datasets.stimuli.collect import Stimulus, fingerprint
+from whatwhere.datasets.stimuli.collect import fingerprint
+from whatwhere.features.depth import Depth
 from whatwhere.features.extractor import Extractor
+from whatwhere.probes.features import load_features, pathway_layers
 from whatwhere.probes.linear.result import LinearProbe
-from whatwhere.probes.linear.tasks import Task, Trials
-from whatwhere.results.record import probe_record
+from whatwhere.probes.linear.stimuli import (
+    Condition,
+    CurvePoint,
+    StimulusSet,
+    generated_shapes,
+    object_images,
+    random_dots,
+)
+from whatwhere.probes.request import ACCURACY_COLUMNS, ProbeRequest, probe_record
 from whatwhere.results.tables import table_of
-from whatwhere.stats.classification import linear_accuracy
+from whatwhere.stats.classification import Accuracy, linear_accuracy
 
 MIN_TRIALS = 10
-_NUMBERS = "accuracy low high chance"
 
 
-def probe(
-    extractors: Sequence[Extractor], kind: str, task: Task, *, shuffle: bool, seed: int
+def probe_motion(request: ProbeRequest) -> LinearProbe:
+    """Read the direction of random dots."""
+    n_frames = request.model.frames or 1
+    return _probe(request, random_dots(n_frames, request.samples, request.seed))
+
+
+def probe_objects(request: ProbeRequest) -> LinearProbe:
+    """Read the class of the user's images."""
+    if request.data is None:
+        raise InputError(
+            "The objects probe needs --data: CIFAR-10, or a folder of images for each class."
+        )
+    path = Path(request.data).expanduser()
+    return _probe(request, object_images(path, request.samples, request.seed))
+
+
+def probe_shape(request: ProbeRequest) -> LinearProbe:
+    """Read the shape in generated scenes."""
+    n_frames = request.model.frames or 1
+    return _probe(request, generated_shapes(n_frames, request.samples, request.seed))
+
+
+def _probe(request: ProbeRequest, stimulus_set: StimulusSet) -> LinearProbe:
+    stimuli = [stimulus for condition in stimulus_set.conditions for stimulus in condition.stimuli]
+    depth = Depth(stimuli, request.depth_model, request.device, cache=request.cache)
+    extractors = request.extractors(depth)
+    return linear_probe(extractors, stimulus_set, shuffle=request.shuffle, seed=request.seed)
+
+
+def linear_probe(
+    extractors: Sequence[Extractor], stimulus_set: StimulusSet, *, shuffle: bool, seed: int
 ) -> LinearProbe:
-    for trials in task.trials:
-        n_test = len(trials.labels) - trials.n_train
-        if (
-            min(trials.n_train, n_test) < MIN_TRIALS
-            or len(set(trials.labels[: trials.n_train])) < 2
-        ):
-            raise InputError(
-                f"A probe needs two classes, and {MIN_TRIALS} stimuli each for training "
-                "and testing; "
-                f"{task.name} has {trials.n_train} and {n_test}."
-            )
-    digests = [fingerprint(trials.stimuli) for trials in task.trials]
-    rows = [
-        {"model": extractor.name, "task": kind, **row}
-        for extractor in extractors
-        for trials, known in zip(task.trials, digests, strict=True)
-        for row in _rows(extractor, trials, known, seed if shuffle else None)
-    ]
-    main = next(trials for trials in task.trials if trials.headline)
+    """Fit and test a classifier for each model, condition and layer."""
+    conditions = stimulus_set.conditions
+    for condition in conditions:
+        _require_enough_trials(condition, stimulus_set.name)
+    digests = [fingerprint(condition.stimuli) for condition in conditions]
+    rows = []
+    for extractor in extractors:
+        for condition, digest in zip(conditions, digests, strict=True):
+            labels = _shuffled_labels(condition, seed) if shuffle else condition.labels
+            for row in _accuracy_rows(extractor, condition, digest, labels):
+                rows.append({"model": extractor.name, "task": stimulus_set.task, **row})
+
+    main_rows = [row for row in rows if row["is_main"]]
     tables = {
-        "probe": table_of([r for r in rows if r["headline"]], "model pathway task layer", _NUMBERS),
-        "curves": table_of(rows, "model pathway task layer curve", f"x {_NUMBERS}"),
+        "probe": table_of(main_rows, "model pathway task layer", ACCURACY_COLUMNS),
+        "curves": table_of(rows, "model pathway task layer curve", f"x {ACCURACY_COLUMNS}"),
     }
     settings = {
-        "task": kind,
-        "description": task.description,
+        "task": stimulus_set.task,
+        "description": stimulus_set.description,
         "shuffle": shuffle,
-        "n_train": main.n_train,
-        "n_test": len(main.labels) - main.n_train,
+        "n_train": stimulus_set.main_condition.n_train,
+        "n_test": stimulus_set.main_condition.n_test,
     }
-    data = {"name": task.name, "citations": list(task.citations), "stimuli_digest": digests}
+    dataset = {
+        "name": stimulus_set.name,
+        "citations": list(stimulus_set.citations),
+        "stimuli_digest": digests,
+    }
     models = {extractor.name: extractor.record() for extractor in extractors}
-    return LinearProbe(tables, probe_record(seed, settings, data, models))
+    return LinearProbe(tables, probe_record(seed, settings, dataset, models))
 
 
-def pooled_features(
-    extractor: Extractor, stimuli: Sequence[Stimulus], digest: str, layers: Sequence[str]
-) -> dict[str, FloatArray]:
-    features = {name: stored.load() for name, stored in extractor.stored(stimuli, digest, layers)}
-    if not all(np.isfinite(values).all() for values in features.values()):
-        raise InputError(f"{extractor.name} gives values that are not finite.")
-    return features
-
-
-def _rows(
-    extractor: Extractor, trials: Trials, digest: str, shuffle_seed: int | None
-) -> Iterator[dict[str, Any]]:
-    labels = trials.labels.copy()
-    if shuffle_seed is not None:
-        rng = generator(shuffle_seed, "labels")
-        rng.shuffle(labels[: trials.n_train])
-        rng.shuffle(labels[trials.n_train :])
-    rows: list[tuple[dict[str, Any], int]] = []
-    for pathway, layers in _pathways(extractor).items():
-        points = [(layers[-1], *point) for point in trials.points]
-        points += [
-            (layer, "depth", depth, 1) for depth, layer in enumerate(layers, 1) if trials.headline
-        ]
-        for layer, curve, x, n_blocks in points:
-            headline = curve == "depth" and layer == layers[-1]
-            rows.append(
-                (
-                    {
-                        "pathway": pathway,
-                        "layer": layer,
-                        "curve": curve,
-                        "x": x,
-                        "headline": headline,
-                    },
-                    n_blocks,
-                )
-            )
-    fits = list(dict.fromkeys((row["layer"], n_blocks) for row, n_blocks in rows))
-    needed = list(dict.fromkeys(layer for layer, _ in fits))
-    features = {
-        name: values.reshape(len(labels), trials.n_blocks, -1)
-        for name, values in pooled_features(extractor, trials.stimuli, digest, needed).items()
-    }
-    with threadpool_limits(1):
-        found = thread_map(
-            lambda fit: linear_accuracy(
-                features[fit[0]][:, : fit[1]].mean(axis=1), labels, trials.n_train
-            ),
-            fits,
+def _require_enough_trials(condition: Condition, name: str) -> None:
+    n_classes = len(set(condition.labels[: condition.n_train]))
+    if n_classes < 2 or min(condition.n_train, condition.n_test) < MIN_TRIALS:
+        raise InputError(
+            f"A probe needs two classes, and {MIN_TRIALS} stimuli each for training and testing; "
+            f"{name} has {condition.n_train} and {condition.n_test}."
         )
-    for row, n_blocks in rows:
-        yield row | vars(found[fits.index((row["layer"], n_blocks))])
 
 
-def pathway_ends(extractor: Extractor) -> dict[str, str]:
-    return {pathway: layers[-1] for pathway, layers in _pathways(extractor).items()}
+def _shuffled_labels(condition: Condition, seed: int) -> IntArray:
+    """Shuffled within the training and within the test trials, so that chance stays the same."""
+    labels = condition.labels.copy()
+    rng = generator(seed, "labels")
+    rng.shuffle(labels[: condition.n_train])
+    rng.shuffle(labels[condition.n_train :])
+    return labels
 
 
-def _pathways(extractor: Extractor) -> dict[str, list[str]]:
-    """The layers along each pathway, up to its own last one."""
-    owners = {layer: extractor.pathway(layer) for layer in extractor.layers}
-    along = {}
-    for pathway in [name for name in dict.fromkeys(owners.values()) if name != SHARED] or [SHARED]:
-        layers = [layer for layer, owner in owners.items() if owner in (pathway, SHARED)]
-        while owners[layers[-1]] != pathway:
-            layers.pop()
-        along[pathway] = layers
-    return along
+def _accuracy_rows(
+    extractor: Extractor, condition: Condition, digest: str, labels: IntArray
+) -> list[dict[str, Any]]:
+    """A row for each point of each pathway's curves."""
+    layers_of = pathway_layers(extractor)
+    tests = []
+    for pathway, layers in layers_of.items():
+        tests += [(pathway, layers[-1], point) for point in condition.points]
+        if condition.is_main:
+            for depth, layer in enumerate(layers, 1):
+                tests.append((pathway, layer, CurvePoint("depth", depth)))
+
+    # Pathways share layers, and curves share points: each classifier is fitted once.
+    fits = list(dict.fromkeys((layer, point.n_blocks) for _, layer, point in tests))
+    needed_layers = list(dict.fromkeys(layer for layer, _ in fits))
+    features = load_features(extractor, condition.stimuli, digest, needed_layers)
+
+    def fit_and_test(fit: tuple[str, int]) -> Accuracy:
+        layer, n_blocks = fit
+        by_block = features[layer].reshape(len(labels), condition.n_blocks, -1)
+        return linear_accuracy(by_block[:, :n_blocks].mean(axis=1), labels, condition.n_train)
+
+    with threadpool_limits(1):
+        accuracies = dict(zip(fits, thread_map(fit_and_test, fits), strict=True))
+    return [
+        {
+            "pathway": pathway,
+            "layer": layer,
+            "curve": point.curve,
+            "x": point.x,
+            "is_main": point.curve == "depth" and layer == layers_of[pathway][-1],
+            **asdict(accuracies[layer, point.n_blocks]),
+        }
+        for pathway, layer, point in tests
+    ]

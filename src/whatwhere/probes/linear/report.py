@@ -1,112 +1,63 @@
-"""The report of a probe."""
+"""The report of a linear probe."""
 
 from collections.abc import Iterator
 
-from matplotlib.artist import Artist
-from matplotlib.figure import Figure
+import pandas as pd
 
-from whatwhere._utils.vocabulary import NO_PATHWAYS, UNTRAINED
-from whatwhere.results import style
+from whatwhere._utils.vocabulary import NO_PATHWAYS
+from whatwhere.probes.figures import accuracy_curves
+from whatwhere.probes.linear.result import LinearProbe
 from whatwhere.results.parts import Methods, Section, in_words
-from whatwhere.results.result import Result
-
-_AXES = {
-    "coherence": "Coherence (%)",
-    "duration": "Frames, at 50% coherence",
-    "depth": "Layer",
-    "views": "Views remembered",
-}
 
 
-def finding(result: Result) -> str:
-    table = result.tables["probe"]
-
-    def scores(model: str) -> str:
-        rows = table[table["model"] == model].itertuples()
-        return in_words(
-            f"{row.accuracy:.0%}" + f" ({row.pathway})" * (row.pathway != NO_PATHWAYS)
-            for row in rows
-        )
-
+def finding(result: LinearProbe) -> str:
+    table = result.probe
     model, control = table["model"].unique()
-    shuffled = " with shuffled labels" * result.record["settings"]["shuffle"]
+    stimuli = result.record["dataset"]["name"]
+    if result.record["settings"]["shuffle"]:
+        stimuli += " with shuffled labels"
     return (
-        f"On {result.record['dataset']['name']}{shuffled}, a linear probe of {model} reaches "
-        f"{scores(model)}, "
-        f"against {scores(control)} for the untrained network and "
+        f"On {stimuli}, a linear probe of {model} reaches {_accuracies(table, model)}, against "
+        f"{_accuracies(table, control)} for the untrained network and "
         f"{table['chance'].iloc[0]:.0%} by chance."
     )
 
 
-def sections(result: Result) -> Iterator[Section]:
+def _accuracies(table: pd.DataFrame, model: str) -> str:
+    """As in "65% (path1) and 68% (path2)"."""
+    texts = []
+    for row in table[table["model"] == model].itertuples():
+        pathway = "" if row.pathway == NO_PATHWAYS else f" ({row.pathway})"
+        texts.append(f"{row.accuracy:.0%}{pathway}")
+    return in_words(texts)
+
+
+def sections(result: LinearProbe) -> Iterator[Section]:
     yield Section(
         "Accuracy",
-        "On held-out stimuli, with 95% intervals. An untrained network can do well at a "
-        "probe; what "
-        "training added is the distance between the two. The table is for each "
-        "pathway's last layer.",
-        ("probe", curves_figure(result)),
-        result.tables["probe"],
+        "On held-out stimuli, with 95% intervals. An untrained network can do well at a probe; "
+        "what training added is the distance between the two. The table is for each pathway's "
+        "last layer.",
+        figure=("probe", lambda: accuracy_curves(result.curves)),
+        table=result.probe,
     )
     yield Section(
-        "Every point",
-        "The values in the figure.",
-        table=result.tables["curves"].drop(columns="task"),
+        "Every point", "The values in the figure.", table=result.curves.drop(columns="task")
     )
 
 
-def curves_figure(result: Result) -> Figure:
-    table = result.tables["curves"]
-    curves = [curve for curve in _AXES if curve in set(table["curve"])]
-    colours = style.colours(list(table["pathway"].unique()))
-    figure, axes = style.panels(len(curves), height=2.1, sharey=True)
-    entries: dict[str, Artist] = {}
-    for ax, curve in zip(axes, curves, strict=True):
-        points = table[table["curve"] == curve]
-        for (model, pathway), own in points.groupby(["model", "pathway"], sort=False):
-            colour, control = colours[str(pathway)], model == UNTRAINED
-            label = f"{model} {pathway}" if pathway != NO_PATHWAYS else str(model)
-            (entries[label],) = ax.plot(
-                own["x"],
-                100 * own["accuracy"],
-                color=colour,
-                linestyle=style.DASHES[int(control)],
-                marker="o",
-                markerfacecolor="white" if control else colour,
-            )
-            ax.vlines(
-                own["x"],
-                100 * own["low"],
-                100 * own["high"],
-                color=colour,
-                linewidth=0.7,
-                alpha=0.6,
-            )
-        chance = ax.axhline(100 * points["chance"].mean(), color=style.GREY, linestyle=":")
-        ax.set(xlabel=_AXES[curve], ylim=(0, 103))
-        ax.locator_params("x", integer=True, min_n_ticks=1)
-    axes[0].set_ylabel("Accuracy (%)")
-    style.legend(figure, entries | {"chance": chance})
-    return figure
-
-
-def methods(result: Result) -> Methods:
-    record, settings = result.record, result.record["settings"]
+def methods(result: LinearProbe) -> Methods:
+    record = result.record
+    settings = record["settings"]
+    model = next(iter(record["models"]))
     text = (
-        f"Using whatwhere {record['versions']['whatwhere']} with seed {record['seed']}, we "
-        "trained a classifier "
-        f"to tell {settings['description']}. Each frozen layer of {next(iter(record['models']))} "
-        "was averaged over "
-        "space and time, standardised, and given to a multinomial logistic regression (L2 "
-        "penalty, C = 1), "
-        f"fitted on {settings['n_train']:,} stimuli and tested on {settings['n_test']:,} others. "
-        "Intervals are "
-        "Wilson's, over the test stimuli. The control is the same architecture with the "
-        "weights that its "
-        "training starts from."
+        f"Using whatwhere {record['versions']['whatwhere']} with seed {record['seed']}, we trained "
+        f"a classifier to tell {settings['description']}. Each frozen layer of {model} was "
+        "averaged over space and time, standardised, and given to a multinomial logistic "
+        f"regression (L2 penalty, C = 1), fitted on {settings['n_train']:,} stimuli and tested on "
+        f"{settings['n_test']:,} others. Intervals are Wilson's, over the test stimuli. The "
+        "control is the same architecture with the weights that its training starts from."
     )
-    cited = [
-        *record["dataset"]["citations"],
-        *(model["citation"] for model in record["models"].values()),
-    ]
-    return Methods(text, sorted(set(filter(None, cited))))
+    citations = {entry["citation"] for entry in record["models"].values()}
+    citations.update(record["dataset"]["citations"])
+    return Methods(text, sorted(filter(None, citations)))

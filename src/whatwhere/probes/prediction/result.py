@@ -1,12 +1,14 @@
-"""The kind of result that this task gives."""
+"""The result of the prediction probe."""
 
 from whatwhere.results.result import Result, Table
 
 
 class Prediction(Result):
-    """A run's step accuracy on held-out clips."""
+    """A run's step accuracy on held-out clips. Its figure is "prediction"."""
 
     kind = "prediction"
     report = "whatwhere.probes.prediction.report"
 
     probe = Table()
+    """Step `accuracy` from 0 to 1, its 95% interval (`low`, `high`) and `chance`: for the model,
+    the untrained network, and predictions made from another clip's past."""

@@ -1,6 +1,6 @@
-"""What each pathway tells: shape across unseen motions, and motion across unseen shapes."""
+"""The specialisation probe: shape across unseen motions, and motion across unseen shapes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -12,111 +12,154 @@ from whatwhere._utils.errors import InputError
 from whatwhere._utils.parallel import thread_map
 from whatwhere.datasets.stimuli.collect import as_stimuli, fingerprint
 from whatwhere.features.extractor import Extractor
-from whatwhere.probes.linear.accuracy import pathway_ends, pooled_features
+from whatwhere.probes.features import last_layers, load_features
+from whatwhere.probes.request import ACCURACY_COLUMNS, ProbeRequest, probe_record
 from whatwhere.probes.specialisation.result import Specialisation
-from whatwhere.results.record import probe_record
 from whatwhere.results.tables import table_of
 from whatwhere.stats.classification import linear_answers
 from whatwhere.stats.dissociation import MIN_GROUPS, Dissociation, dissociation
 from whatwhere.world.render import render
-from whatwhere.world.scenes import SHAPES, Scenes, sample_scenes
+from whatwhere.world.scenes import SHAPES, Scenes, unseen_scenes
 
-SPECIALISATION = "specialisation"
-N_DIRECTIONS, N_SAMPLES = 8, 3072
-_CELLS = len(SHAPES) * N_DIRECTIONS
+N_DIRECTIONS = 8
+_N_CONDITIONS = len(SHAPES) * N_DIRECTIONS
+_N_CLIPS = 3072
 _N_GROUPS = 12
-_TASKS = ("shape", "motion")
-_FRAMES = 5
+"""For the jackknife. Each group holds every condition."""
+_MIN_FRAMES = 5
+
+
+def probe_specialisation(request: ProbeRequest) -> Specialisation:
+    """Measure how far the pathways of a model, and of its control, divide into shape and motion."""
+    extractors = request.extractors()
+    return specialisation(extractors, request.samples, shuffle=request.shuffle, seed=request.seed)
+
+
+def specialisation(
+    extractors: Sequence[Extractor], n_samples: int | None, *, shuffle: bool, seed: int
+) -> Specialisation:
+    """Read shape and direction from the last layer of each pathway of each model."""
+    for extractor in extractors:
+        if len(last_layers(extractor)) < 2:
+            raise InputError(
+                f"Specialisation compares pathways, and {extractor.name} has only one."
+            )
+    n_repeats = (n_samples or _N_CLIPS) // _N_CONDITIONS
+    if n_repeats < MIN_GROUPS:
+        raise InputError(
+            f"Specialisation needs at least {MIN_GROUPS * _N_CONDITIONS} samples, not {n_samples}."
+        )
+    n_frames = max(_MIN_FRAMES, *(extractor.model.frames or 1 for extractor in extractors))
+    scenes = crossed_scenes(n_repeats, n_frames, seed)
+    stimuli = as_stimuli(render(scenes, n_frames).colour)
+    digest = fingerprint(stimuli)
+    order = generator(seed, "labels").permutation(len(scenes)) if shuffle else slice(None)
+
+    index_rows = []
+    accuracy_rows: list[dict[str, Any]] = []
+    for extractor in extractors:
+        layer_of = last_layers(extractor)
+        layers = list(layer_of.values())
+        features = load_features(extractor, stimuli, digest, layers)
+        found = shape_against_motion([features[layer][order] for layer in layers], scenes)
+        index_rows.append(_index_row(extractor.name, list(layer_of), found))
+        accuracy_rows += _accuracy_rows(extractor.name, layer_of, found)
+
+    tables = {
+        "specialisation": table_of(
+            index_rows,
+            "model outcome shape_pathway motion_pathway",
+            "shape_lead motion_lead index low high",
+        ),
+        "probe": table_of(accuracy_rows, "model pathway task layer", ACCURACY_COLUMNS),
+    }
+    settings = {"task": "specialisation", "shuffle": shuffle, "n_samples": len(scenes)}
+    dataset = {"name": "generated moving shapes", "stimuli_digest": [digest]}
+    models = {extractor.name: extractor.record() for extractor in extractors}
+    return Specialisation(tables, probe_record(seed, settings, dataset, models))
 
 
 def crossed_scenes(n_repeats: int, n_frames: int, seed: int) -> Scenes:
     """Every shape in every direction, before a still camera; a clip of any length goes as far."""
-    number = np.arange(n_repeats * _CELLS)
-    scenes = sample_scenes(len(number), int(generator(seed, SPECIALISATION).integers(2**62)))
-    heading, pace = number // len(SHAPES) * 2 * np.pi / N_DIRECTIONS, _FRAMES / n_frames
-    speed, still = np.hypot(*scenes.velocity[:, :2].T), np.zeros((len(number), 3))
-    velocity = [speed * np.cos(heading), speed * np.sin(heading), scenes.velocity[:, 2]]
+    n_scenes = n_repeats * _N_CONDITIONS
+    scenes = unseen_scenes(n_scenes, seed, "specialisation")
+    direction, shape = np.divmod(np.arange(n_scenes), len(SHAPES))
+    heading = direction * 2 * np.pi / N_DIRECTIONS
+    speed = np.hypot(scenes.velocity[:, 0], scenes.velocity[:, 1])
+    approach = scenes.velocity[:, 2]
+    velocity = np.column_stack([speed * np.cos(heading), speed * np.sin(heading), approach])
+    pace = _MIN_FRAMES / n_frames
+    still = np.zeros((n_scenes, 3))
     return replace(
         scenes,
-        shape=number % len(SHAPES),
-        velocity=pace * np.column_stack(velocity),
+        shape=shape,
+        velocity=pace * velocity,
         spin=pace * scenes.spin,
         camera_velocity=still,
         camera_spin=still,
     )
 
 
-def across(features: FloatArray, labels: IntArray, other: IntArray) -> float:
-    """The accuracy of classifiers that never met the tested clips' values of `other`."""
-    right = [
-        linear_answers(features[~tested], labels[~tested], features[tested]) == labels[tested]
-        for tested in (other % 2 == 0, other % 2 == 1)
-    ]
-    return float(np.concatenate(right).mean())
+def cross_decoding_accuracy(features: FloatArray, labels: IntArray, nuisance: IntArray) -> float:
+    """Train on clips with even values of `nuisance` and test on the odd ones, and the reverse.
+
+    `features` is (n_clips, n_features); `labels` and `nuisance` are (n_clips,).
+    """
+    correct = []
+    for parity in (0, 1):
+        test = nuisance % 2 == parity
+        answers = linear_answers(features[~test], labels[~test], features[test])
+        correct.append(answers == labels[test])
+    return float(np.concatenate(correct).mean())
 
 
 def shape_against_motion(pathways: Sequence[FloatArray], scenes: Scenes) -> Dissociation:
-    """From each pathway's features of `crossed_scenes`."""
+    """Test for a double dissociation in each pathway's (n_clips, n_features) of `crossed_scenes`."""
 
-    def accuracy(used: BoolArray) -> FloatArray:
-        labels = scenes.shape[used], scenes.direction[used]
-        tasks = [(own[used], *pair) for own in pathways for pair in (labels, labels[::-1])]
-        return np.reshape(thread_map(lambda task: across(*task), tasks), (-1, 2))
+    def accuracies(used: BoolArray) -> FloatArray:
+        """(n_pathways, 2): at shape and at direction, on the `used` clips."""
+        shape = scenes.shape[used]
+        direction = scenes.direction[used]
+        problems = []
+        for features in pathways:
+            problems.append((features[used], shape, direction))
+            problems.append((features[used], direction, shape))
+        values = thread_map(lambda problem: cross_decoding_accuracy(*problem), problems)
+        return np.reshape(values, (len(pathways), 2))
 
+    repeat = np.arange(len(scenes)) // _N_CONDITIONS
     with threadpool_limits(1):
-        return dissociation(accuracy, np.arange(len(scenes)) // _CELLS % _N_GROUPS)
+        return dissociation(accuracies, repeat % _N_GROUPS)
 
 
-def specialisation(
-    extractors: Sequence[Extractor], n_samples: int | None, *, shuffle: bool, seed: int
-) -> Specialisation:
-    ends = [pathway_ends(extractor) for extractor in extractors]
-    if lacking := [e.name for e, own in zip(extractors, ends, strict=True) if len(own) < 2]:
-        raise InputError(f"Specialisation compares pathways, and {lacking[0]} has only one.")
-    if (n_repeats := (n_samples or N_SAMPLES) // _CELLS) < MIN_GROUPS:
-        raise InputError(
-            f"Specialisation needs at least {MIN_GROUPS * _CELLS} samples, not {n_samples}."
-        )
-    n_frames = max(_FRAMES, *(extractor.model.frames or 1 for extractor in extractors))
-    scenes = crossed_scenes(n_repeats, n_frames, seed)
-    stimuli = as_stimuli(render(scenes, n_frames).colour)
-    digest = fingerprint(stimuli)
-    order = generator(seed, "labels").permutation(len(scenes)) if shuffle else slice(None)
-    accuracies: list[dict[str, Any]] = []
-    indices = []
-    for extractor, own in zip(extractors, ends, strict=True):
-        features = pooled_features(extractor, stimuli, digest, list(own.values()))
-        found = shape_against_motion([features[layer][order] for layer in own.values()], scenes)
-        accuracies += [
-            {"model": extractor.name, "pathway": pathway, "task": task, "layer": layer}
-            | {"accuracy": each.value, "low": max(each.low, 0), "high": min(each.high, 1)}
-            | {"chance": 1 / N_DIRECTIONS}
-            for (pathway, layer), both in zip(own.items(), found.accuracies, strict=True)
-            for task, each in zip(_TASKS, both, strict=True)
-        ]
-        indices.append(
-            {
-                "model": extractor.name,
-                "outcome": "split" if found.double else "no split",
-                **{
-                    f"{t}_pathway": list(own)[p]
-                    for t, p in zip(_TASKS, found.pathways, strict=True)
-                },
-                **{f"{t}_lead": lead.value for t, lead in zip(_TASKS, found.leads, strict=True)},
-                "index": found.index.value,
-                "low": found.index.low,
-                "high": found.index.high,
-            }
-        )
-    tables = {
-        SPECIALISATION: table_of(
-            indices,
-            "model outcome shape_pathway motion_pathway",
-            "shape_lead motion_lead index low high",
-        ),
-        "probe": table_of(accuracies, "model pathway task layer", "accuracy low high chance"),
+def _index_row(model: str, pathways: Sequence[str], found: Dissociation) -> dict[str, Any]:
+    shape_pathway, motion_pathway = found.pathways
+    shape_lead, motion_lead = found.leads
+    return {
+        "model": model,
+        "outcome": "split" if found.double else "no split",
+        "shape_pathway": pathways[shape_pathway],
+        "motion_pathway": pathways[motion_pathway],
+        "shape_lead": shape_lead.value,
+        "motion_lead": motion_lead.value,
+        "index": found.index.value,
+        "low": found.index.low,
+        "high": found.index.high,
     }
-    settings = {"task": SPECIALISATION, "shuffle": shuffle, "n_samples": len(scenes)}
-    data = {"name": "generated moving shapes", "stimuli_digest": [digest]}
-    models = {extractor.name: extractor.record() for extractor in extractors}
-    return Specialisation(tables, probe_record(seed, settings, data, models))
+
+
+def _accuracy_rows(
+    model: str, layer_of: dict[str, str], found: Dissociation
+) -> Iterator[dict[str, Any]]:
+    for pathway, accuracies in zip(layer_of, found.accuracies, strict=True):
+        for task, accuracy in zip(("shape", "motion"), accuracies, strict=True):
+            yield {
+                "model": model,
+                "pathway": pathway,
+                "task": task,
+                "layer": layer_of[pathway],
+                "accuracy": accuracy.value,
+                "low": accuracy.low,
+                "high": accuracy.high,
+                "chance": 1 / N_DIRECTIONS,
+            }
