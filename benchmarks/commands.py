@@ -29,7 +29,7 @@ UNSIZED = (
 AFTER_INSTALLING = "compare mouse-1 --model untrained-2p --model gabor --model pixels"
 
 
-# The system's own figure for a child would include this process's peak.
+# The system's figure for a child would include this process's peak.
 _PROGRAM = """
 import atexit
 from whatwhere.cli import main
@@ -40,15 +40,18 @@ main()
 
 def twice(words, folder, **variables):
     """As `measure.first_and_again`."""
-    times, peaks = [], []
-    with tempfile.TemporaryDirectory() as own:
-        writes = not words.startswith(("--help", "layers", "check"))
+    times = []
+    peaks = []
+    with tempfile.TemporaryDirectory() as scratch:
+        arguments = words.split()
+        if not words.startswith(("--help", "layers", "check")):
+            arguments.append(f"--out={scratch}/out")
         for _ in range(2):
             start = time.perf_counter()
             done = subprocess.run(
-                [sys.executable, "-c", _PROGRAM, *words.split(), *[f"--out={own}/out"] * writes],
+                [sys.executable, "-c", _PROGRAM, *arguments],
                 cwd=folder,
-                env=os.environ | {"WHATWHERE_CACHE": f"{own}/cache"} | variables,
+                env=os.environ | {"WHATWHERE_CACHE": f"{scratch}/cache"} | variables,
                 capture_output=True,
                 text=True,
                 check=True,

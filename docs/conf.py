@@ -1,12 +1,13 @@
 """Build the manual with: sphinx-build -W docs build/manual"""
 
-from typer.main import get_command
-from typer.testing import CliRunner
+from click.testing import CliRunner
 
 from whatwhere import __version__ as release  # noqa: F401
 from whatwhere.cli import app
+from whatwhere.cli.commands import COMMANDS
 
-project, copyright = "whatwhere", "The whatwhere contributors"
+project = "whatwhere"
+copyright = "The whatwhere contributors"
 extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
 html_theme = "furo"
 myst_heading_anchors = 3
@@ -15,7 +16,9 @@ autodoc_typehints = "none"
 
 
 def add_each_commands_help(_sphinx, page, source):
-    for name in get_command(app).commands if page == "commands" else ():
+    if page != "commands":
+        return
+    for name in COMMANDS:
         text = CliRunner().invoke(app, [name, "--help"], prog_name=project).output
         source[0] += f"\n## {name}\n\n```text\n{text}```\n"
 

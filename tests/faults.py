@@ -24,7 +24,8 @@ def compare(seed):
 
 
 def start(seed, fault=lambda: None):
-    if process := os.fork():
+    process = os.fork()
+    if process:
         return process
     try:
         fault()
@@ -59,7 +60,8 @@ def full_at(n_bytes):
 def whole_result(expected):
     """The seed of the result in the folder, all of which must be that seed's."""
     found = ww.load_result("out")
-    for name, table in expected[seed := found.record["seed"]].tables.items():
+    seed = found.record["seed"]
+    for name, table in expected[seed].tables.items():
         pd.testing.assert_frame_equal(found.tables[name], table)
     assert Path("out/report.html").read_text().count(f"seed {seed}") == 2
     return seed
@@ -84,9 +86,10 @@ def main(fault):
         shutil.copytree("earlier", "out")
         if each is None:
             assert [wait(process) for process in [start(0), start(1), start(1)]] == [0, 0, 0]
-        elif (status := wait(start(1, each))) == 0:
-            break
         else:
+            status = wait(start(1, each))
+            if status == 0:
+                break
             assert status == (-signal.SIGKILL if fault == "kill" else 2)
         whole_result(expected)
         compare(1)

@@ -31,7 +31,8 @@ def damage(files):
 def test_a_flipped_bit_in_every_cache_entry_changes_no_score(tmp_path, cache, method):
     write_folder(tmp_path, n=40)
     before = ww.compare("pixels", tmp_path, method=method).summary
-    damage(entries := list(cache.glob("entries-*/*")))
+    entries = list(cache.glob("entries-*/*"))
+    damage(entries)
     assert len(entries) > 2
     pd.testing.assert_frame_equal(ww.compare("pixels", tmp_path, method=method).summary, before)
 
@@ -54,9 +55,11 @@ def test_a_full_disk_ends_training_in_one_line_and_the_run_goes_on(tmp_path, mon
         raise OSError(errno.ENOSPC, "No space left on device", str(path))
 
     ww.train("cpc", out=tmp_path, preset="tiny", steps=2)
-    write, words = type(tmp_path).write_bytes, "whatwhere train cpc --preset tiny --steps 4 --out"
+    write = type(tmp_path).write_bytes
+    words = "whatwhere train cpc --preset tiny --steps 4 --out"
     with monkeypatch.context() as patch:
         patch.setattr(type(tmp_path), "write_bytes", half_written)
+        patch.setattr(cli, "_set_up_process", lambda: None)
         patch.setattr(sys, "argv", [*words.split(), str(tmp_path)])
         with pytest.raises(SystemExit, match=r"^Error: No space left on device"):
             cli.main()

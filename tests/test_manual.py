@@ -7,12 +7,12 @@ from pathlib import Path
 
 import pytest
 from PIL import Image
-from typer.main import get_command
 
 import whatwhere as ww
 from tests.datasets import nsd_trees, nwb_files
 from tests.helpers import images, responses_to, small_cnn, write_folder, write_video
 from whatwhere.cli import app
+from whatwhere.cli.commands import make_command
 from whatwhere.results import page
 
 ROOT = Path(__file__).parents[1]
@@ -49,7 +49,7 @@ def run_command(line):
     program, *words = shlex.split(line, comments=True)
     assert program == "whatwhere"
     if ONLY_PARSED.match(" ".join(words)):
-        get_command(app).commands[words[0]].make_context(words[0], words[1:])
+        make_command(words[0]).make_context(words[0], words[1:])
     else:
         smaller = "--samples 2" if "correspondence" in words else SMALLER.get(words[0], "")
         assert not app([*words, *smaller.split()], standalone_mode=False)
@@ -58,9 +58,10 @@ def run_command(line):
 @pytest.mark.parametrize("path", PAGES, ids=lambda path: path.stem)
 def test_the_examples_run(path, data, cache, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    # Figures take most of the time, and tests/report has them.
+    # Figures take most of the time, and tests/results has them.
     monkeypatch.setattr(page, "_sections", lambda *_: ())
-    lay_out(text := path.read_text(), data, cache)
+    text = path.read_text()
+    lay_out(text, data, cache)
     names = {"ww": ww, "images": images(24), "my_network": small_cnn()}
     names["responses"] = responses_to(names["images"], n_units=120)
     for language, code in BLOCK.findall(text):

@@ -3,7 +3,9 @@ import sys
 
 import pandas as pd
 
+import whatwhere as ww
 from tests.helpers import command, write_folder
+from whatwhere.cli.commands import COMMANDS
 
 COLUMNS = {
     "scores": "model subject area pathway layer metric score",
@@ -48,9 +50,33 @@ def test_layers():
     assert "path2.block10" in command("layers", "untrained-2p").stdout
 
 
-def test_help_loads_no_heavy_library():
-    code = "import sys, whatwhere.cli; print({'numpy', 'torch', 'pandas'} & set(sys.modules))"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+def run_and_list_imports(*words):
+    code = (
+        "import atexit, sys, whatwhere.cli\n"
+        "atexit.register(lambda: print(*sys.modules, file=sys.stderr))\n"
+        "whatwhere.cli.main()"
+    )
+    done = subprocess.run(
+        [sys.executable, "-c", code, *words], capture_output=True, text=True, check=True
+    )
+    return " ".join(done.stdout.split()), set(done.stderr.split())
+
+
+def test_help_and_version_load_no_heavy_library():
+    printed, imported = run_and_list_imports("--help")
+    for name in COMMANDS:
+        first_line = getattr(ww, name.replace("-", "_")).__doc__.splitlines()[0]
+        assert f"{name} {first_line.replace('`', '')}" in printed
+    assert not imported & {"numpy", "torch", "pandas"}
+    printed, imported = run_and_list_imports("--version")
+    assert printed == f"whatwhere {ww.__version__}"
+    assert not imported & {"numpy", "torch", "pandas"}
+
+
+def test_a_command_imports_only_its_call():
+    _, imported = run_and_list_imports("check", "--help")
+    assert ww.check.__module__ in imported
+    assert not imported & {"torch", ww.train.__module__, ww.study.__module__}
 
 
 def test_the_demo_leaves_a_report_a_run_and_a_template(tmp_path):

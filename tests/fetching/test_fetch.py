@@ -40,7 +40,7 @@ def test_nsd_states_its_terms_and_waits_for_the_agreement(server, tmp_path):
         tmp_path / "nsd",
     ]
     for extra, refusal in ((["--yes"], "--accept-agreement"), (["--accept-agreement"], "--yes")):
-        done = command(*words, *extra, input="")
+        done = command(*words, *extra, "--quiet", input="")
         assert done.returncode == 1
         assert "about 55.0 GB" in done.stderr
         assert "forbids passing any part on" in done.stderr
@@ -78,7 +78,8 @@ def test_an_archive_unpacks_only_inside_its_folder(server, tmp_path, monkeypatch
 
 
 def test_weights_survive_a_cut_connection_and_checksums_are_checked(server, data, tmp_path):
-    server.otherwise, server.cut = (data / "published/cpc_p2.pth.tar").read_bytes(), 2_000_000
+    server.otherwise = (data / "published/cpc_p2.pth.tar").read_bytes()
+    server.cut = 2_000_000
     assert (ww.fetch("cpc-2p", mirror=server.url) / "cpc_p2.pth.tar").exists()
     assert len(server.asked) == 2
     for name in ("action-2p", "cifar10"):

@@ -1,60 +1,44 @@
-"""The `whatwhere` command. Heavy libraries are imported inside commands, so that help is quick."""
+"""The `whatwhere` command. Its commands are made from the public calls; see `commands`."""
 
 import atexit
 import gc
 import io
 import os
 import sys
-from typing import Annotated
 
-import typer
+import click
 
 import whatwhere as ww
+from whatwhere._storage.memory import allow_memory_reuse
 from whatwhere._utils.errors import InputError
 from whatwhere._utils.limits import usable_cores
 from whatwhere._utils.progress import SPELL_OUT
-from whatwhere.cli import jobs, models, scoring
-
-app = typer.Typer(
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-)
-for command in (
-    models.demo,
-    scoring.check,
-    scoring.compare,
-    scoring.areas,
-    models.train,
-    models.probe,
-    scoring.layers,
-    scoring.similarity,
-    jobs.study,
-    jobs.fetch,
-):
-    app.command()(command)
+from whatwhere.cli.commands import Commands
 
 
-def _print_version(wanted: bool) -> None:
-    if wanted:
-        print(f"whatwhere {ww.__version__}")
-        raise typer.Exit
-
-
-@app.callback()
-def root(
-    version: Annotated[
-        bool,
-        typer.Option(
-            "--version", callback=_print_version, is_eager=True, help="Print the version."
-        ),
-    ] = False,
-) -> None:
+@click.group(cls=Commands, context_settings={"max_content_width": 100})
+@click.version_option(ww.__version__, message="whatwhere %(version)s", help="Print the version.")
+def app() -> None:
     """Train models of the ventral and dorsal streams, and score any network against brains."""
 
 
-def _suit_machine() -> None:
+def main() -> None:
+    """Run the command. A mistake in the input ends it with one sentence."""
+    _set_up_process()
+    try:
+        # On Windows, click would expand patterns such as the layers "path*" as names of files.
+        app(prog_name="whatwhere", windows_expand_args=False)
+    except InputError as error:
+        sys.exit(f"Error: {error}")
+    except OSError as error:
+        if not error.strerror:
+            sys.exit(f"Error: {error}")
+        place = f" ({error.filename})" if error.filename else ""
+        sys.exit(f"Error: {error.strerror}{place}.")
+
+
+def _set_up_process() -> None:
+    """Change what a library must leave alone, since the command has the process to itself."""
     # On Windows, a redirected stream has a code page that lacks τ and many users' names.
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
@@ -63,17 +47,8 @@ def _suit_machine() -> None:
     n_cores = usable_cores()
     if n_cores < (os.process_cpu_count() or 1):
         os.environ.setdefault("OMP_NUM_THREADS", str(n_cores))
-
-
-def main() -> None:
-    _suit_machine()
     # The libraries make many objects as they load, and looking through them for cycles, then and
     # again at exit, slows a short command.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
-    try:
-        app(prog_name="whatwhere")
-    except (InputError, OSError) as error:
-        if isinstance(error, OSError) and error.strerror:
-            sys.exit(f"Error: {error.strerror}{f' ({error.filename})' if error.filename else ''}.")
-        sys.exit(f"Error: {error}")
+    allow_memory_reuse()
