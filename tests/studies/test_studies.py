@@ -9,7 +9,7 @@ import pytest
 
 import whatwhere as ww
 from tests.helpers import command, write_folder
-from whatwhere.studies import cluster, run
+from whatwhere.studies import cluster, run, steps
 
 STUDY = """
 title = "A <small> study"
@@ -67,6 +67,8 @@ def file(tmp_path):
         ('ventral = "V4"', 'ventral = "V5"', "analyses.seeds: Unknown area 'V5'"),
         ('path = "mine"', 'path = "yours"', "data.mine.path 'yours' does not exist"),
         ("reported =", 'readout = "some"\nreported =', "analyses.scores.readout is wrong"),
+        ("reported =", 'method = "rsb"\nreported =', "analyses.scores.*method"),
+        ('kind = "areas"', 'kind = "area"', "analyses.areas.kind is wrong"),
         ("[runs.net]", "[runs.net", "not valid TOML"),
     ],
 )
@@ -78,7 +80,8 @@ def test_a_mistake_is_reported_with_its_key_before_any_work(file, right, wrong, 
 
 
 def test_a_failed_step_keeps_the_rest_and_nothing_finished_is_redone(file, monkeypatch):
-    out, image = file.parent / "out", file.parent / "mine/stimuli/img3.png"
+    out = file.parent / "out"
+    image = file.parent / "mine/stimuli/img3.png"
     whole = image.read_bytes()
     image.write_text("damaged")
     done = command("study", file, "--out", out)
@@ -86,10 +89,13 @@ def test_a_failed_step_keeps_the_rest_and_nothing_finished_is_redone(file, monke
     assert "The step 'scores' failed" in done.stderr
     assert "3 of 6 steps are done and kept" in done.stderr
     image.write_bytes(whole)
-    performed, perform = [], run.perform
-    monkeypatch.setattr(
-        run, "perform", lambda step, *rest: performed.append(step.name) or perform(step, *rest)
-    )
+    performed = []
+
+    def perform_and_record(step, resources):
+        performed.append(step.name)
+        steps.perform(step, resources)
+
+    monkeypatch.setattr(run, "perform", perform_and_record)
     assert ww.study(file, out, dry_run=True)["state"].tolist() == ["done"] * 2 + ["to do"] * 4
     ww.study(file, out)
     file.write_text(STUDY.replace('"pixels"', '"gabor"').replace("Something", "Anything"))

@@ -12,10 +12,15 @@ from whatwhere.results.record import base_record
 
 
 def files_under(root: Path, *, without: Path | None = None) -> Iterator[Path]:
-    """`root` if it is a file, or the files under it. Links are followed, and hidden names skipped."""
+    """Yield `root` if it is a file, or the files under it that are not in the folder `without`.
+
+    Links are followed, and hidden names skipped.
+    """
     if root.is_file():
         yield root
-    seen = {without.resolve()} if without and without.resolve() != root.resolve() else set()
+    seen = set()
+    if without and without.resolve() != root.resolve():
+        seen.add(without.resolve())
     for parent, folders, names in os.walk(root, followlinks=True):
         target = Path(parent).resolve()
         if target in seen:
@@ -30,7 +35,7 @@ def files_under(root: Path, *, without: Path | None = None) -> Iterator[Path]:
 
 
 def files_stamp(root: Path, *, without: Path | None = None) -> str:
-    """Changes when a file under `root` is added, removed, renamed, replaced or written to."""
+    """Give a digest that changes when a file is added, removed, renamed, replaced or written to."""
     stamps = []
     for path in files_under(root, without=without):
         # A link may lead nowhere.
@@ -45,7 +50,7 @@ def files_stamp(root: Path, *, without: Path | None = None) -> str:
 
 @functools.cache
 def software_digest() -> str:
-    """Of whatwhere's source and its libraries' versions."""
+    """Give a digest of whatwhere's source and its libraries' versions."""
     package = Path(whatwhere.__file__).parent
     sources = [file_digest(path) for path in sorted(package.rglob("*.py"))]
     return digest(sources, base_record(0, [])["versions"])

@@ -1,10 +1,10 @@
-"""The kind of result that this task gives."""
+"""The result of a whole study."""
 
 from whatwhere.results.result import Result, Table
 
 
 class StudyResult(Result):
-    """A whole study. Its analyses are results of their own."""
+    """The finding of each analysis. The analyses are stored as separate results."""
 
     kind = "study"
 
@@ -12,6 +12,6 @@ class StudyResult(Result):
 
     @property
     def finding(self) -> str:
-        return str(self.record["dataset"]["name"]) + (
-            ", on simulated data" if self.simulated else ""
-        )
+        """The study's title."""
+        title = str(self.record["dataset"]["name"])
+        return f"{title}, on simulated data" if self.simulated else title

@@ -2,6 +2,7 @@
 
 import json
 import threading
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -15,27 +16,35 @@ from whatwhere.models.fingerprint import model_digest
 from whatwhere.models.load import is_built_in, load_model
 from whatwhere.models.model import Model
 from whatwhere.models.sources.untrained import untrained_twin
-from whatwhere.studies import file
 from whatwhere.studies.analyses import analyse
 from whatwhere.studies.inputs import files_stamp, files_under
+from whatwhere.studies.kinds import KINDS, PROBE
+from whatwhere.studies.tables import Analysis, Data, Run
 from whatwhere.studies.training import train_run
 from whatwhere.training.run_folder import CONFIG, model_files, read_config
 
 _DONE = ".whatwhere-step"
+"""The file in which a finished step records what it used and what it wrote."""
 # Steps on two threads of one worker would share PyTorch's random numbers.
 _ONE_AT_A_TIME = threading.Lock()
+
+type Resources = Mapping[str, Any]
+"""The `device`, `memory` and `cache` of every step. None of them changes a result."""
 
 
 @dataclass(frozen=True)
 class Step:
+    """Training one seed of a run, or doing one analysis."""
+
     name: str
     folder: Path
-    spec: file.Run | file.Analysis
-    data: file.Data | None
+    table: Run | Analysis
+    data: Data | None
     seed: int
     models: dict[str, str] = field(default_factory=dict)
     """Each model's name, and what loads it."""
     needs: tuple[str, ...] = ()
+    """The names of the steps that must be done first."""
     key: str = ""
     """A digest of what the result depends on, but for the models: those may not exist yet."""
     seconds: float = 0.0
@@ -65,52 +74,57 @@ class Step:
             return False
 
 
-def perform(step: Step, device: str | None, memory: str | None, *_needed: object) -> None:
-    """The last arguments only make a cluster wait for the steps that this one needs."""
+def perform(step: Step, resources: Resources, *_needed: object) -> None:
+    """Do a step, unless it is done. The last arguments only make a cluster wait for other steps."""
     step.folder.mkdir(parents=True, exist_ok=True)
     # A worker that was given up for lost may still be at it.
     with _ONE_AT_A_TIME, FileLock(step.folder / f"{_DONE}.lock"):
         if step.is_done():
             return
         (step.folder / _DONE).unlink(missing_ok=True)
-        options: dict[str, Any] = {"seed": step.seed, "device": device, "memory": memory}
+        run_options = {"seed": step.seed, **resources}
         models = step.load_models()
         record: dict[str, Any] = {"key": step.key, "models": _models_digest(step, models)}
-        if isinstance(step.spec, file.Run):
+        if isinstance(step.table, Run):
             assert step.data
-            train_run(step.spec, step.data, step.folder, options)
-            results = model_files(step.folder)
+            train_run(step.table, step.data, step.folder, run_options)
+            written = model_files(step.folder)
         else:
-            analyse(step.spec, step.data, models, step.models, step.folder, options)
-            results = list(files_under(step.folder))
+            analyse(step.table, step.data, models, step.models, step.folder, run_options)
+            written = list(files_under(step.folder))
         record["results"] = {
-            path.relative_to(step.folder).as_posix(): file_digest(path) for path in results
+            path.relative_to(step.folder).as_posix(): file_digest(path) for path in written
         }
         with atomic_path(step.folder / _DONE) as part:
             part.write_text(json.dumps(record), "utf-8")
 
 
-def _models_digest(step: Step, models: list[Model]) -> str | None:
+def _models_digest(step: Step, models: Sequence[Model]) -> str | None:
     """None if a model cannot be identified, so that its step is never taken for done."""
-    probed = models if isinstance(step.spec, file.Probe) else []
     identities = [model_digest(model) for model in models]
-    identities += [model_digest(untrained_twin(model, step.seed)) for model in probed]
+    run_digests = []
+    if isinstance(step.table, Analysis):
+        if step.table.kind == PROBE:
+            identities += [model_digest(untrained_twin(model, step.seed)) for model in models]
+        run_digests = [_run_digests(step.table, source) for source in step.models.values()]
     if None in identities:
         return None
-    declared = [repr(model.paper_input) for model in models]
-    return digest(identities, declared, [_run_digest(step, s) for s in step.models.values()])
+    paper_inputs = [repr(model.paper_input) for model in models]
+    return digest(identities, paper_inputs, run_digests)
 
 
-def _run_digest(step: Step, source: str) -> list[str]:
-    """What some analyses read of a run besides its network: head, snapshots, measures and data."""
-    kind = step.spec.task if isinstance(step.spec, file.Probe) else getattr(step.spec, "kind", "")
-    reads_data = kind in ("objectives", "prediction", "correspondence")
-    if is_built_in(source) or not (reads_data or kind in ("seeds", "training")):
+def _run_digests(analysis: Analysis, source: str) -> list[str]:
+    """Of what some analyses read of a run besides its network: head, snapshots, metrics and data."""
+    task = analysis.keywords.get("task")
+    reads_data = analysis.kind == "objectives" or task in ("prediction", "correspondence")
+    reads_run = reads_data or KINDS[analysis.kind].takes("runs")
+    if is_built_in(source) or not reads_run:
         return []
+    # The source is a run's folder, its weights, or a snapshot one folder further down.
     path = Path(source)
     for folder in (path, *path.parents[:2]):
         if (folder / CONFIG).exists():
-            digests = [file_digest(part) for part in model_files(folder)]
+            digests = [file_digest(file) for file in model_files(folder)]
             data = read_config(folder)["data"]
             if reads_data and data != WORLD:
                 digests.append(files_stamp(Path(data)))

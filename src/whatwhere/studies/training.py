@@ -1,12 +1,13 @@
 """Training one of a study's runs, in a folder that may hold a run of an earlier form of the study."""
 
 import itertools
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from whatwhere._storage.atomic import replace_file
 from whatwhere._utils.progress import logger
-from whatwhere.studies import file
+from whatwhere.studies.tables import Data, Run
 from whatwhere.training.run_folder import CONFIG, OtherRunError, read_config
 from whatwhere.training.start import OBJECTIVES
 from whatwhere.training.train import train
@@ -14,7 +15,7 @@ from whatwhere.training.train import train
 REPLACED = "replaced"
 
 
-def train_run(run: file.Run, data: file.Data, folder: Path, options: dict[str, Any]) -> None:
+def train_run(run: Run, data: Data, folder: Path, run_options: Mapping[str, Any]) -> None:
     """Resume where that gives the run which the study describes; otherwise start again."""
 
     def start_or_resume() -> None:
@@ -24,7 +25,7 @@ def train_run(run: file.Run, data: file.Data, folder: Path, options: dict[str, A
             out=folder,
             preset=run.preset,
             recipe=run.recipe,
-            **options,
+            **run_options,
             **run.settings,
         )
 
@@ -37,14 +38,16 @@ def train_run(run: file.Run, data: file.Data, folder: Path, options: dict[str, A
         start_or_resume()
 
 
-def _resuming_would_differ(run: file.Run, folder: Path) -> bool:
-    """Of the changes that `train` allows on resuming, those that a fresh run would not equal."""
+def _resuming_would_differ(run: Run, folder: Path) -> bool:
+    """Whether a setting has changed that `train` would accept, giving other than a fresh run."""
     if not (folder / CONFIG).exists():
         return False
     stored = read_config(folder)
     objective = OBJECTIVES[run.objective]
     asked = objective.resolve(run.preset, run.recipe, run.settings).model_dump()
-    names = {"snapshot_every", "steps"} if objective.schedule_spans_run else {"snapshot_every"}
+    names = {"snapshot_every"}
+    if objective.schedule_spans_run:
+        names.add("steps")
     # A preset may have changed since, but the run keeps what it began with.
     names &= {*run.settings, *stored.get("changed", ())}
     return any(stored["settings"][name] != asked[name] for name in names)
