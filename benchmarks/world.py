@@ -3,12 +3,18 @@
 from benchmarks.measure import measure, report
 from whatwhere.world import render, sample_scenes
 
+N_SCENES = 100
+N_FRAMES = 40
+
 
 def job():
-    return lambda: render(sample_scenes(100, seed=11), 40, 64).depth.shape[:2]
+    def render_clips():
+        render(sample_scenes(N_SCENES, seed=11), N_FRAMES, size=64)
+
+    return render_clips
 
 
 def main():
     run = measure(job)
-    rate = run.value[0] * run.value[1] / run.seconds
+    rate = N_SCENES * N_FRAMES / run.seconds
     report(f"`world` at 64 x 64: {rate:,.0f} frames a second", run, target=("2,000", rate >= 2000))

@@ -37,7 +37,9 @@ def test_unprojecting_and_projecting_is_a_round_trip(seed):
 @given(seeds)
 def test_poses_compose_and_invert(seed):
     rng = np.random.default_rng(seed)
-    a, b, points = pose(rng), pose(rng), torch.from_numpy(rng.normal(size=(9, 3)))
+    a = pose(rng)
+    b = pose(rng)
+    points = torch.from_numpy(rng.normal(size=(9, 3)))
     np.testing.assert_allclose(
         cameras.transform(a, points),
         Rotation.from_matrix(a[:3, :3].numpy()).apply(points.numpy()) + a[:3, 3].numpy(),
@@ -52,15 +54,18 @@ def test_poses_compose_and_invert(seed):
 def test_a_warp_moves_a_grid_with_its_points_and_back(seed):
     move = pose(np.random.default_rng(seed), shift=0.1)[None]
     at = grids.centres(12, move)[None]
-    grid, inner = at.mT.reshape(1, 3, 12, 12, 12), at.norm(dim=-1) < 0.5
+    grid = at.mT.reshape(1, 3, 12, 12, 12)
+    inner = at.norm(dim=-1) < 0.5
     moved = grids.warp(grid, move)
     torch.testing.assert_close(grids.sample(moved, cameras.transform(move, at))[inner], at[inner])
     torch.testing.assert_close(grids.warp(moved, move.inverse()).flatten(2).mT[inner], at[inner])
 
 
 def test_a_point_lands_in_its_voxel_with_its_colour():
-    depth, colour = torch.zeros(1, 8, 8), torch.zeros(1, 3, 8, 8)
-    depth[0, 1, 6], colour[0, 0, :4, 4:] = 3.0, 1
+    depth = torch.zeros(1, 8, 8)
+    depth[0, 1, 6] = 3.0
+    colour = torch.zeros(1, 3, 8, 8)
+    colour[0, 0, :4, 4:] = 1
     intrinsics = cameras.from_field_of_view(60, 8, 8)[None]
     grid = grids.voxelize(
         colour,

@@ -1,6 +1,7 @@
 import io
 import pickle
 import tarfile
+import typing
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,7 @@ import whatwhere as ww
 from tests.helpers import images, raw, small_cnn
 from whatwhere.models.networks.pathways import Architecture, untrained
 from whatwhere.models.sources.untrained import untrained_twin
+from whatwhere.probes.probe import TASKS
 from whatwhere.training.data.labelled_images import read_labelled
 
 
@@ -20,11 +22,8 @@ def tiny_network():
 
 
 def test_longer_clips_of_dots_are_easier():
-    curves = (
-        ww.probe(tiny_network(), "motion", samples=200)
-        .curves.groupby(["curve", "x"])["accuracy"]
-        .mean()
-    )
+    result = ww.probe(tiny_network(), "motion", samples=200)
+    curves = result.curves.groupby(["curve", "x"])["accuracy"].mean()
     assert curves["duration", 40] > curves["duration", 5] + 0.1
 
 
@@ -43,9 +42,8 @@ def test_each_probe_beats_chance_but_not_with_shuffled_labels(task, samples, dat
         "data": data / "cifar10-subset.npz" if task == "objects" else None,
         "samples": samples,
     }
-    real, shuffled = (
-        ww.probe(tiny_network(), task, shuffle=s, **options).probe for s in (False, True)
-    )
+    real = ww.probe(tiny_network(), task, **options).probe
+    shuffled = ww.probe(tiny_network(), task, shuffle=True, **options).probe
     assert real[["model", "pathway"]].to_numpy().tolist() == [
         [m, p] for m in ("tiny", "untrained") for p in ("path1", "path2")
     ]
@@ -67,9 +65,11 @@ def test_the_control_shares_no_weight_with_the_model_and_leaves_it_alone():
 
 @pytest.mark.parametrize("form", ["binary", "python", "archive"])
 def test_cifar_as_distributed(tmp_path, form):
-    pixels, labels = images(6, 32), np.arange(6, dtype=np.uint8)
+    pixels = images(6, 32)
+    labels = np.arange(6, dtype=np.uint8)
     planes = pixels.transpose(0, 3, 1, 2).reshape(6, -1)
-    (folder := tmp_path / "cifar-10-batches").mkdir()
+    folder = tmp_path / "cifar-10-batches"
+    folder.mkdir()
     for name, rows in (
         ("data_batch_1", slice(2)),
         ("data_batch_2", slice(2, 4)),
@@ -96,6 +96,42 @@ def test_a_cifar_batch_cannot_run_code(tmp_path):
 
 def test_an_image_folder(tmp_path):
     for index, image in enumerate(images(80)):
-        (folder := tmp_path / ["dark", "light"][index % 2]).mkdir(exist_ok=True)
+        folder = tmp_path / ["dark", "light"][index % 2]
+        folder.mkdir(exist_ok=True)
         Image.fromarray(image // 2 + np.uint8(index % 2 * 100)).save(folder / f"{index}.png")
     assert ww.probe(raw(), "objects", data=tmp_path).probe["accuracy"].tolist() == [1, 1]
+
+
+def test_the_declared_tasks_are_those_of_the_table():
+    assert typing.get_args(typing.get_type_hints(ww.probe)["task"]) == tuple(TASKS)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"task": "colour"}, "Unknown task 'colour'; choose from motion"),
+        ({"task": "shape", "data": "pictures"}, "takes no data"),
+        ({"task": "objects"}, "needs --data"),
+        ({"task": "prediction"}, "needs the path of a run"),
+        ({"task": "correspondence"}, "needs the path of a run, or --data"),
+        ({"task": "correspondence", "data": "world"}, "pixels is not one"),
+        ({"samples": -4}, "at least 1"),
+        ({"samples": 8}, "random dots has 4 and 4"),
+    ],
+)
+def test_a_mistake_is_named(options, message):
+    with pytest.raises(ww.InputError, match=message):
+        ww.probe("pixels", **options)
+
+
+def test_without_the_cache_nothing_is_kept(tmp_path, monkeypatch):
+    monkeypatch.setenv("WHATWHERE_CACHE", str(tmp_path))
+
+    def kept_files():
+        return [path for path in tmp_path.rglob("*") if path.is_file()]
+
+    uncached = ww.probe(raw(), "shape", samples=40, cache=False)
+    assert not kept_files()
+    cached = ww.probe(raw(), "shape", samples=40)
+    assert kept_files()
+    pd.testing.assert_frame_equal(uncached.curves, cached.curves)

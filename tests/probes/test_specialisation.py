@@ -4,17 +4,19 @@ import torch
 from torch import nn
 
 import whatwhere as ww
-from whatwhere.probes.specialisation.index import across, crossed_scenes, shape_against_motion
+from whatwhere.probes.specialisation.index import (
+    cross_decoding_accuracy,
+    crossed_scenes,
+    shape_against_motion,
+)
 
 SCENES = crossed_scenes(12, 5, 0)
 
 
 def simulated(gains, seed):
-    """Each pathway carries shape and direction with its own two gains, in noise."""
-    codes = (
-        np.eye(8)[np.column_stack([SCENES.shape, SCENES.direction])]
-        * np.array(gains)[:, None, :, None]
-    )
+    """Each pathway carries shape and direction with its two gains, in noise."""
+    one_hot = np.eye(8)[np.column_stack([SCENES.shape, SCENES.direction])]
+    codes = one_hot * np.array(gains)[:, None, :, None]
     noisy = codes + np.random.default_rng(seed).normal(size=codes.shape)
     return noisy.reshape(len(gains), len(SCENES), -1)
 
@@ -44,7 +46,8 @@ def test_equal_pathways_have_an_index_of_zero(monkeypatch):
 
 def test_a_code_for_each_pair_of_shape_and_direction_does_not_generalise():
     pairs = np.eye(64)[8 * SCENES.shape + SCENES.direction]
-    assert across(pairs, SCENES.shape, SCENES.direction) == pytest.approx(1 / 8, abs=0.02)
+    accuracy = cross_decoding_accuracy(pairs, SCENES.shape, SCENES.direction)
+    assert accuracy == pytest.approx(1 / 8, abs=0.02)
 
 
 class TwoReadings(nn.Module):
@@ -52,7 +55,8 @@ class TwoReadings(nn.Module):
 
     def __init__(self):
         super().__init__()
-        self.still, self.moving = nn.Flatten(), nn.Flatten()
+        self.still = nn.Flatten()
+        self.moving = nn.Flatten()
 
     def forward(self, clips):
         colourful = clips.std(dim=1) > 0.08

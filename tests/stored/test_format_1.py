@@ -4,6 +4,7 @@ The archive was written by that release, from simulated data. To keep it small i
 and its weights are rounded. `expected.json` holds what that release then made of them.
 """
 
+import html
 import json
 import shutil
 import tarfile
@@ -41,6 +42,7 @@ def test_a_result_opens_whole_and_gives_a_report(name, stored, tmp_path):
         assert len(values) == len(written)
         np.testing.assert_allclose(numbers, written[numbers.columns].astype(float))
     assert result.finding == EXPECTED["findings"][name]
+    assert result.finding in html.unescape(result._repr_html_())
     if name != "study":
         assert "Methods" in result.save(tmp_path).read_text("utf-8")
 

@@ -7,7 +7,7 @@ from scipy.ndimage import map_coordinates
 import whatwhere as ww
 from whatwhere.world import render, sample_scenes
 from whatwhere.world.dots import random_dots
-from whatwhere.world.render import OBJECT
+from whatwhere.world.rays import OBJECT
 
 
 def test_a_view_carried_into_another_lands_on_the_same_surface():
@@ -20,28 +20,24 @@ def test_a_view_carried_into_another_lands_on_the_same_surface():
     ):
         move = np.linalg.inv(poses[1]) @ poses[0]
         u, v, z = views.intrinsics @ (move[:3, :3] @ (rays * depth[0].ravel()) + move[:3, 3:])
-        at, inside = [v / z, u / z], (np.abs(u / z - 63.5) < 63) & (np.abs(v / z - 63.5) < 63)
+        at = [v / z, u / z]
+        inside = (np.abs(u / z - 63.5) < 63) & (np.abs(v / z - 63.5) < 63)
         same = inside & (map_coordinates(surface[1], at, order=0) == surface[0].ravel())
-        error = np.abs(map_coordinates(depth[1], at, order=1) - z)
+        depth_error = np.abs(map_coordinates(depth[1], at, order=1) - z)
+        green = colour[..., 1].astype(float)
+        green_error = np.abs(map_coordinates(green[1], at, order=1) - green[0].ravel())
         assert same.sum() > 0.85 * inside.sum()
-        assert np.median(error[same]) < 1e-3
-        assert np.median(error[same & (surface[0].ravel() == OBJECT)]) < 2e-3
-        assert (
-            np.median(
-                np.abs(
-                    map_coordinates(colour[1, ..., 1] * 1.0, at, order=1)
-                    - colour[0, ..., 1].ravel()
-                )[same]
-            )
-            < 2
-        )
+        assert np.median(depth_error[same]) < 1e-3
+        assert np.median(depth_error[same & (surface[0].ravel() == OBJECT)]) < 2e-3
+        assert np.median(green_error[same]) < 2
 
 
 @pytest.mark.parametrize("factor", ["motion", "camera"])
 def test_changing_motion_alone_keeps_the_first_frame(factor):
-    a, b = (render(sample_scenes(6, 0, **change), 5, 32).colour for change in ({}, {factor: 1}))
-    np.testing.assert_array_equal(a[:, 0], b[:, 0])
-    assert (a[:, 4] != b[:, 4]).any(axis=(1, 2, 3)).all()
+    base = render(sample_scenes(6, 0), 5, 32).colour
+    changed = render(sample_scenes(6, 0, **{factor: 1}), 5, 32).colour
+    np.testing.assert_array_equal(base[:, 0], changed[:, 0])
+    assert (base[:, 4] != changed[:, 4]).any(axis=(1, 2, 3)).all()
 
 
 def test_texture_changes_no_depth_and_shape_nothing_but_the_object():
@@ -86,9 +82,9 @@ def test_the_coherent_share_of_dots_steps_five_pixels(coherence):
 def test_the_true_causes_reach_the_ceiling_and_give_the_planted_interaction(species, changes):
     made = ww.simulate(species, size=8, **changes)
     result = ww.compare([made.causes["dorsal"], made.causes["ventral"]], made.dataset)
-    own = result.summary[result.summary["model"] == result.summary["stream"] + " causes"]
-    np.testing.assert_allclose(own["normalized"], 1, atol=0.07)
-    assert result.summary.drop(own.index)["score"].abs().max() < 0.05
+    matching = result.summary[result.summary["model"] == result.summary["stream"] + " causes"]
+    np.testing.assert_allclose(matching["normalized"], 1, atol=0.07)
+    assert result.summary.drop(matching.index)["score"].abs().max() < 0.05
     (row,) = result.interactions.itertuples()
     assert row.lead_dorsal > 0.8
     assert row.lead_ventral < -0.8
@@ -104,3 +100,8 @@ def test_given_features_are_joined_by_id():
     assert scores[0] == scores[1] > 0.5
     with pytest.raises(ww.InputError, match="no features for scene000"):
         ww.compare(ww.Features(causes.layers), made.dataset)
+
+
+def test_a_misspelt_option_of_a_simulation_is_named():
+    with pytest.raises(ww.InputError, match=r"'n_stimulus'; choose from .*n_stimuli"):
+        ww.simulate(n_stimulus=20)

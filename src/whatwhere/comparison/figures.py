@@ -9,15 +9,13 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from whatwhere._utils.vocabulary import SHARED
+from whatwhere.comparison.method import method_of
 from whatwhere.comparison.text import is_contiguous
 from whatwhere.results import style
 from whatwhere.results.result import Result
 
 _AREAS_PER_ROW = 7
-
-
-def _ceiling_style() -> dict[str, Any]:
-    return {"color": "#b5b5b5", "linewidth": 3, "zorder": 0}
+_CEILING_STYLE: dict[str, Any] = {"color": "#b5b5b5", "linewidth": 3, "zorder": 0}
 
 
 def _has_null_level(result: Result) -> bool:
@@ -28,16 +26,18 @@ def _has_null_level(result: Result) -> bool:
 
 
 def by_depth(result: Result) -> Figure:
-    summary, scores = result.tables["summary"], result.tables["scores"]
+    """A panel for each area, with every layer's score against its relative depth."""
+    summary = result.tables["summary"]
+    scores = result.tables["scores"]
     colours = style.colours(list(summary["model"].unique()))
     areas = summary.drop_duplicates("area")
     figure, axes = style.panels(len(areas), sharey=True, extra=0.9)
     entries: dict[str, Artist] = {}
     for ax, area in zip(axes, areas.itertuples(), strict=True):
-        for model, own in scores[scores["area"] == area.area].groupby("model", sort=False):
-            entries |= _draw_model(ax, str(model), own, colours[str(model)])
+        for model, model_scores in scores[scores["area"] == area.area].groupby("model", sort=False):
+            entries |= _draw_model(ax, str(model), model_scores, colours[str(model)])
         if not np.isnan(area.ceiling):
-            entries["noise ceiling"] = ax.axhline(area.ceiling, **_ceiling_style())
+            entries["noise ceiling"] = ax.axhline(area.ceiling, **_CEILING_STYLE)
         if _has_null_level(result):
             for row in summary[summary["area"] == area.area].itertuples():
                 ax.plot(-0.06, row.null_level, ">", color=colours[row.model], clip_on=False)
@@ -59,11 +59,11 @@ def _draw_model(ax: Axes, model: str, scores: pd.DataFrame, colour: Any) -> dict
     pathways = [name for name in layers["pathway"].unique() if name != SHARED] or [SHARED]
     entries: dict[str, Artist] = {}
     for index, pathway in enumerate(pathways):
-        own = layers[layers["pathway"].isin([SHARED, pathway])]
-        x = (own["depth"] - 1) / max(own["depth"].max() - 1, 1)
+        along = layers[layers["pathway"].isin([SHARED, pathway])]
+        x = (along["depth"] - 1) / max(along["depth"].max() - 1, 1)
         (line,) = ax.plot(
             x,
-            own["score"],
+            along["score"],
             color=colour,
             linestyle=style.DASHES[index % 4],
             marker="o",
@@ -76,9 +76,8 @@ def _draw_model(ax: Axes, model: str, scores: pd.DataFrame, colour: Any) -> dict
 def side_by_side(result: Result) -> Figure:
     """Held-out scores with their intervals, and a dot for each subject."""
     summary = result.tables["summary"]
-    settings = result.record["settings"]
-    by_paper = settings["protocol"] == "paper"
-    normalized = (by_paper or settings["method"] == "encoding") and summary["ceiling"].notna().all()
+    method = method_of(result)
+    normalized = method.plots_normalized and bool(summary["ceiling"].notna().all())
     areas = summary["area"].unique()
     rows = [areas[start : start + _AREAS_PER_ROW] for start in range(0, len(areas), _AREAS_PER_ROW)]
     width = min(style.PAGE_WIDTH, 3.5 + 0.25 * len(summary))
@@ -87,14 +86,15 @@ def side_by_side(result: Result) -> Figure:
     for ax, names in zip(
         figure.subplots(len(rows), sharey=True, squeeze=False)[:, 0], rows, strict=True
     ):
-        entries |= _draw_bars(ax, result, summary[summary["area"].isin(names)], bool(normalized))
+        entries |= _draw_bars(ax, result, summary[summary["area"].isin(names)], normalized)
         ax.set_xlim(-0.5, len(rows[0]) - 0.5)
     metric = style.METRIC_LABELS[summary["metric"].iloc[0]]
-    figure.supylabel(
-        f"Noise-corrected {metric}"
-        if normalized
-        else f"{'Best layer' if by_paper else 'Held-out'} {metric}"
-    )
+    if normalized:
+        figure.supylabel(f"Noise-corrected {metric}")
+    elif method.held_out:
+        figure.supylabel(f"Held-out {metric}")
+    else:
+        figure.supylabel(f"Best layer {metric}")
     style.legend(figure, {name: entries[name] for name in (*summary["model"].unique(), *entries)})
     return figure
 
@@ -102,12 +102,11 @@ def side_by_side(result: Result) -> Figure:
 def _draw_bars(
     ax: Axes, result: Result, summary: pd.DataFrame, normalized: bool
 ) -> dict[str, Artist]:
-    models, areas = list(summary["model"].unique()), summary.drop_duplicates("area")
-    colours, width, column = (
-        style.colours(models),
-        0.8 / len(models),
-        "normalized" if normalized else "score",
-    )
+    models = list(summary["model"].unique())
+    areas = summary.drop_duplicates("area")
+    colours = style.colours(models)
+    width = 0.8 / len(models)
+    column = "normalized" if normalized else "score"
     place = {area: index for index, area in enumerate(areas["area"])}
     subjects = result.tables["subjects"]
     subjects = subjects.assign(
@@ -115,11 +114,10 @@ def _draw_bars(
     )
     entries: dict[str, Artist] = {}
     for index, model in enumerate(models):
-        rows, dots = (
-            summary[summary["model"] == model],
-            subjects[(subjects["model"] == model) & subjects["area"].isin(place)],
-        )
-        offset, scale = (index + 0.5) * width - 0.4, rows["ceiling"] if normalized else 1.0
+        rows = summary[summary["model"] == model]
+        dots = subjects[(subjects["model"] == model) & subjects["area"].isin(place)]
+        offset = (index + 0.5) * width - 0.4
+        scale = rows["ceiling"] if normalized else 1.0
         x = rows["area"].map(place) + offset
         entries[model] = ax.bar(x, rows[column], width * 0.9, color=colours[model], alpha=0.8)[0]
         ax.vlines(x, rows["low"] / scale, rows["high"] / scale, color="black", linewidth=0.8)
@@ -137,13 +135,9 @@ def _draw_bars(
                 linestyle=":",
             )
     if areas["ceiling"].notna().any():
-        level, middle = (
-            np.ones(len(areas)) if normalized else areas["ceiling"],
-            np.arange(len(areas)),
-        )
-        entries["noise ceiling"] = ax.hlines(
-            level, middle - 0.42, middle + 0.42, **_ceiling_style()
-        )
+        level = np.ones(len(areas)) if normalized else areas["ceiling"]
+        middle = np.arange(len(areas))
+        entries["noise ceiling"] = ax.hlines(level, middle - 0.42, middle + 0.42, **_CEILING_STYLE)
     ax.axhline(0, color="black", linewidth=0.4)
     ax.set_xticks(
         range(len(areas)), [style.area_title(row.area, row.stream) for row in areas.itertuples()]
@@ -152,6 +146,7 @@ def _draw_bars(
 
 
 def matrices(result: Result) -> Figure:
+    """The stored similarity matrices, each as percentiles of its entries."""
     models = list(result.record["models"])
     shown = {name: array for name, array in result.arrays.items() if name.startswith("matrix/")}
     figure, axes = style.panels(len(shown), height=1.65, extra=0.1)

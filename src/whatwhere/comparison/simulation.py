@@ -1,18 +1,30 @@
 """Simulated data sets, whose right answers are known."""
 
 from dataclasses import dataclass, replace
+from typing import Literal
 
 import numpy as np
 
-from whatwhere.comparison.maps import flat_surface
-from whatwhere.datasets.dataset import Dataset, Matrices, Recording
-from whatwhere.datasets.readers.nsd import regions as nsd_regions
+from whatwhere.comparison.flat_map import flat_surface
+from whatwhere.datasets.dataset import Dataset
+from whatwhere.datasets.readers.nsd import regions
+from whatwhere.datasets.recording import Matrices, Recording
 from whatwhere.models.model import Features
 from whatwhere.world import cortex
+
+_PATCH_CENTRES = {
+    "midventral": (-70, -45),
+    "ventral": (-120, -45),
+    "midparietal": (-70, 35),
+    "parietal": (-120, 35),
+}
+"""Where each simulated human area lies on the flat map. They make no claim to anatomy."""
 
 
 @dataclass(frozen=True)
 class Simulated:
+    """A simulated data set, with the truth about it."""
+
     dataset: Dataset
     causes: dict[str, Features]
     """The true model of the "ventral" and of the "dorsal" areas."""
@@ -21,51 +33,73 @@ class Simulated:
 
 
 def simulate(
-    species: str = "mouse", *, seed: int = 0, size: int = 64, **changes: float
+    species: Literal["mouse", "human"] = "mouse", *, seed: int = 0, size: int = 64, **changes: float
 ) -> Simulated:
-    """A simulated cortex that follows the generated world's own causes.
+    """Simulate recordings from a cortex that follows the causes of the generated world.
 
-    Ventral areas follow shape, texture and colour. Dorsal areas follow the object's motion in clips
-    ("mouse"), or the 3D layout of stills ("human"). `changes` may set n_stimuli, n_subjects,
-    n_repeats, n_units (in each area) and noise (of one trial, where the signal is 1).
+    Ventral areas follow the object's shape, texture and colour.
+
+    Parameters
+    ----------
+    species
+        A mouse sees clips, and its dorsal areas follow the object's motion. A human sees stills,
+        and its dorsal areas follow their 3D layout.
+    seed
+        Seeds the scenes, the tuning and the noise.
+    size
+        The height and width of the stimuli, in pixels.
+    changes
+        Any of n_stimuli, n_subjects, n_repeats, n_units (in each area) and noise (the standard
+        deviation of one trial's, where the signal's is 1).
+
+    Returns
+    -------
+    Simulated
+        The `dataset`, each stream's true `causes` as features, and the true noise `ceiling`.
+
+    Examples
+    --------
+    >>> import whatwhere as ww
+    >>> simulated = ww.simulate("mouse", size=16, n_stimuli=20, n_repeats=4, noise=2)
+    >>> len(simulated.dataset.stimuli), simulated.ceiling
+    (20, 0.5)
     """
-    made = cortex.simulate(species, seed=seed, size=size, **changes)
+    simulation = cortex.simulate(species, seed=seed, size=size, **changes)
     dataset = Dataset.from_arrays(
-        made.stimuli,
-        made.responses,
-        areas=made.areas,
-        depth=made.depth,
-        streams=made.streams,
+        simulation.stimuli,
+        simulation.responses,
+        areas=simulation.areas,
+        depth=simulation.depth,
+        streams=simulation.streams,
         name=f"simulated-{species}",
         simulated=True,
     )
-    ids = [f"scene{index:03}" for index in range(len(made.stimuli))]
-    named = [
+    ids = [f"scene{index:03}" for index in range(len(simulation.stimuli))]
+    stimuli = [
         replace(stimulus, name=name) for stimulus, name in zip(dataset.stimuli, ids, strict=True)
     ]
+    dataset = replace(dataset, stimuli=stimuli)
+    if species == "human":
+        subjects = {name: _on_the_surface(dataset.subjects[name]) for name in dataset.subjects}
+        dataset = replace(dataset, subjects=subjects)
     causes = {
         stream: Features({"causes": values}, name=f"{stream} causes", ids=ids)
-        for stream, values in made.causes.items()
+        for stream, values in simulation.causes.items()
     }
-    if species == "human":
-        dataset = replace(
-            dataset, subjects={name: _on_the_surface(own) for name, own in dataset.subjects.items()}
-        )
-    return Simulated(replace(dataset, stimuli=named), causes, made.ceiling)
+    return Simulated(dataset, causes, simulation.ceiling)
 
 
 def _on_the_surface(recording: Recording | Matrices) -> Recording:
-    """So that maps can be drawn: a patch of the left hemisphere for each area, with no claim to anatomy."""
+    """Give each area a patch of the left hemisphere, so that maps can be drawn."""
     assert isinstance(recording, Recording)
     points, faces = flat_surface()
-    free, index = (
-        np.unique(faces[faces < points.shape[1]]),
-        np.empty(recording.responses.shape[1], int),
-    )
+    left_points = points[0]
+    free_vertices = np.unique(faces[faces < len(left_points)])
+    vertex_of_unit = np.empty(recording.responses.shape[1], int)
     for area, units in recording.areas.items():
-        middle = [-70 if area.startswith("mid") else -120, 35 if area.endswith("parietal") else -45]
-        nearest = np.argsort(np.linalg.norm(points[0, free] - middle, axis=1))
-        index[units], free = np.resize(free[nearest], len(units)), free[nearest[len(units) :]]
-    return replace(
-        recording, space=nsd_regions.space(index, (2, nsd_regions.N_VERTICES), recording.areas)
-    )
+        distances = np.linalg.norm(left_points[free_vertices] - _PATCH_CENTRES[area], axis=1)
+        nearest_first = free_vertices[np.argsort(distances)]
+        vertex_of_unit[units] = np.resize(nearest_first, len(units))
+        free_vertices = nearest_first[len(units) :]
+    space = regions.space(vertex_of_unit, (2, regions.N_VERTICES), recording.areas)
+    return replace(recording, space=space)

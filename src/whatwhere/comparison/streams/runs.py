@@ -1,6 +1,7 @@
 """What a comparison of many seeds, or of one run's snapshots, says about specialisation."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,82 +14,74 @@ from whatwhere.results.tables import table_of
 
 def seeds_that_split(
     compared: Result, ventral: str, dorsal: str, top3: Mapping[str, float]
-) -> Result:
-    """A model splits if its best pathway for the ventral area is not its best for the dorsal one."""
-    scores, rows = compared.tables["pathways"], []
+) -> SeedSplits:
+    """A model splits if its best pathway for the ventral area is not its best for the dorsal one.
+
+    `ventral` and `dorsal` name areas of the comparison. `top3` is by model, and is only shown.
+    """
+    scores = compared.tables["pathways"]
     for area in (ventral, dorsal):
         require_known("area", area, scores["area"].unique())
-    for model, own in scores.groupby("model", sort=False):
-        table = own.pivot(index="pathway", columns="area", values="score")
-        for_ventral, for_dorsal = table[ventral].idxmax(), table[dorsal].idxmax()
-        v_score = table[ventral] / (table[ventral] + table[dorsal]).where(
-            (table[[ventral, dorsal]] >= 0).all(axis=1)
-        )
-        lean = (
-            "dorsal"
-            if table.loc[for_dorsal, dorsal] > table.loc[for_ventral, ventral]
-            else "ventral"
-        )
-        rows.append(
-            {
-                "model": model,
-                "outcome": lean if for_ventral == for_dorsal else "split",
-                "ventral_pathway": for_ventral,
-                "dorsal_pathway": for_dorsal,
-                "v_score": v_score[for_ventral],
-                "d_score": 1 - v_score[for_dorsal],
-                "top3": top3.get(str(model), np.nan),
-            }
-        )
-    return _derived(
-        compared,
-        SeedSplits,
-        ventral,
-        dorsal,
-        summary=table_of(
-            rows, "model outcome ventral_pathway dorsal_pathway", "v_score d_score top3"
-        ),
-    )
+    rows = []
+    for model, model_scores in scores.groupby("model", sort=False):
+        by_area = model_scores.pivot(index="pathway", columns="area", values="score")
+        split = _split(by_area[ventral], by_area[dorsal])
+        rows.append({"model": model, **split, "top3": top3.get(str(model), np.nan)})
+    summary = table_of(rows, "model outcome ventral_pathway dorsal_pathway", "v_score d_score top3")
+    return SeedSplits({"summary": summary}, _record(compared, ventral, dorsal))
+
+
+def _split(ventral: pd.Series, dorsal: pd.Series) -> dict[str, Any]:
+    """From one model's scores in the two areas, by pathway."""
+    ventral_pathway = ventral.idxmax()
+    dorsal_pathway = dorsal.idxmax()
+    if ventral_pathway != dorsal_pathway:
+        outcome = "split"
+    elif dorsal.max() > ventral.max():
+        outcome = "dorsal"
+    else:
+        outcome = "ventral"
+    # A share of the sum means nothing where a score is negative.
+    total = (ventral + dorsal).where((ventral >= 0) & (dorsal >= 0))
+    v_score = ventral / total
+    return {
+        "outcome": outcome,
+        "ventral_pathway": ventral_pathway,
+        "dorsal_pathway": dorsal_pathway,
+        "v_score": v_score[ventral_pathway],
+        "d_score": 1 - v_score[dorsal_pathway],
+    }
 
 
 def over_training(
     compared: Result, ventral: str, dorsal: str, snapshots: Mapping[str, tuple[str, int]]
-) -> Result:
-    """`snapshots` gives each compared model's run and step."""
+) -> ScoresOverTraining:
+    """Correlate the two areas' changes in score. `snapshots` gives each model's run and step."""
+    summary = compared.tables["summary"]
     for area in (ventral, dorsal):
-        require_known("area", area, compared.tables["summary"]["area"].unique())
-    scores = compared.tables["summary"].pivot(index="model", columns="area", values="score")
-    rows = [
+        require_known("area", area, summary["area"].unique())
+    scores = summary.pivot(index="model", columns="area", values="score")
+    points = [
         {
             "run": run,
             "step": step,
-            "ventral": scores.loc[name, ventral],
-            "dorsal": scores.loc[name, dorsal],
+            "ventral": scores.loc[model, ventral],
+            "dorsal": scores.loc[model, dorsal],
         }
-        for name, (run, step) in snapshots.items()
+        for model, (run, step) in snapshots.items()
     ]
-    curves, summary = table_of(rows, "run", "step ventral dorsal").astype({"step": int}), []
-    for run, own in curves.groupby("run", sort=False):
-        changes = own[["ventral", "dorsal"]].diff()
-        summary.append(
-            {
-                "run": run,
-                "snapshots": len(own),
-                "correlation": changes.corr(min_periods=3).iloc[0, 1],
-            }
-        )
-    return _derived(
-        compared,
-        ScoresOverTraining,
-        ventral,
-        dorsal,
-        summary=table_of(summary, "run", "snapshots correlation").astype({"snapshots": int}),
-        curves=curves,
-    )
+    curves = table_of(points, "run", "step ventral dorsal").astype({"step": int})
+
+    rows = []
+    for run, curve in curves.groupby("run", sort=False):
+        changes = curve[["ventral", "dorsal"]].diff()
+        correlation = changes.corr(min_periods=3).loc["ventral", "dorsal"]
+        rows.append({"run": run, "snapshots": len(curve), "correlation": correlation})
+    correlations = table_of(rows, "run", "snapshots correlation").astype({"snapshots": int})
+    tables = {"summary": correlations, "curves": curves}
+    return ScoresOverTraining(tables, _record(compared, ventral, dorsal))
 
 
-def _derived(
-    compared: Result, kind: type[Result], ventral: str, dorsal: str, **tables: pd.DataFrame
-) -> Result:
+def _record(compared: Result, ventral: str, dorsal: str) -> dict[str, Any]:
     settings = compared.record["settings"] | {"ventral": ventral, "dorsal": dorsal}
-    return kind(tables, {**compared.record, "settings": settings})
+    return {**compared.record, "settings": settings}
