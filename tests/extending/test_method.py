@@ -88,3 +88,4 @@ def test_its_result_opens_where_the_method_is_not_installed(planted, tmp_path):
     del METHODS._entries["mean-activity"]
     report = ww.load_result(tmp_path / "first").save(tmp_path / "again").read_text("utf-8")
     assert "mean-activity" in report
+    assert "no part in choosing the layer" not in report

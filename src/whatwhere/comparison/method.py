@@ -104,8 +104,8 @@ class Method(ABC):
     """As given to ``compare(method=...)`` and stored with a result."""
     protocol: ClassVar[str] = DEFAULT_PROTOCOL
     """As given to ``compare(protocol=...)``, for a variant of the method called `name`."""
-    preface: ClassVar[str] = ""
-    """Words that open the finding, as "By the paper's protocol". No test is then mentioned."""
+    preface: ClassVar[str] = "With no stimuli held out"
+    """The words that open the finding if the method is not `held_out`."""
     held_out: ClassVar[bool] = True
     """Whether a layer is chosen on other data than it is scored on. Our tests need that."""
     plots_normalized: ClassVar[bool] = False
@@ -235,12 +235,16 @@ def choose_method(method: str | Method, protocol: str, options: dict[str, object
 
 
 def method_of(result: Result) -> type[Method]:
-    """Give the method that made a comparison, or the base class if it is not installed here."""
+    """Give the method that made a comparison, or a plain stand-in if it is not installed here."""
     settings = result.record["settings"]
     key = _key(settings["method"], settings["protocol"])
-    if key not in METHODS:
-        return Method
-    return METHODS[key]
+    if key in METHODS:
+        return METHODS[key]
+    return Method if settings["held_out"] else _NotHeldOut
+
+
+class _NotHeldOut(Method):
+    held_out = False
 
 
 def _by_name(name: str, protocol: str) -> type[Method]:

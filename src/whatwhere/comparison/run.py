@@ -49,6 +49,7 @@ def run_comparison(
     record["settings"] = {
         "method": method.name,
         "protocol": method.protocol,
+        "held_out": method.held_out,
         **settings,
         "metric": scorer.metric,
         **job.dependence.settings(),

@@ -45,9 +45,9 @@ def finding(result: Result) -> str:
     leaders = "; ".join(
         _leader_clause(result, best[best["model"] == model], len(best)) for model in wins.index[:2]
     )
-    preface = method_of(result).preface
-    if preface:
-        return f"{preface}, {leaders}."
+    method = method_of(result)
+    if not method.held_out:
+        return f"{method.preface}, {leaders}."
     if best["p"].isna().all():
         return f"{leaders}; but the data are too few to test that."
     return f"{leaders}{_interaction_clause(result.tables['interactions'])}."

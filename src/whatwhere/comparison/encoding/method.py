@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
 
 from whatwhere._utils import references
 from whatwhere._utils.errors import InputError
@@ -59,12 +58,7 @@ class Encoding(Method):
 
     @classmethod
     def sections(cls, result: Result) -> Iterator[Section]:
-        if not any(name.startswith("space/") for name in result.arrays):
-            return
         # Imported late, with Matplotlib.
         from whatwhere.comparison import maps
 
-        regions = partial(maps.regions, result)
-        yield Section("Regions", "The streams, as the data set draws them.", ("regions", regions))
-        caption, figure = maps.figure(result)
-        yield Section("Maps", caption, ("maps", figure), write=partial(maps.write_files, result))
+        return maps.sections(result)

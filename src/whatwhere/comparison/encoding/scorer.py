@@ -40,6 +40,7 @@ _VERSION = 2
 _STRETCH_BLOCKS = 30
 """A stretch of a movie this long outlasts the memory of most recordings."""
 _MIN_STRETCHES = 4
+_BYTES_PER_RESPONSE = 16
 
 
 class EncodingScorer(Scorer):
@@ -113,7 +114,8 @@ class EncodingScorer(Scorer):
                 continue
             recording = self.dataset.subjects[name]
             assert isinstance(recording, Recording)
-            chunk_bytes = 16 * len(recording.stimulus) * ridge.TARGETS_AT_ONCE
+            n_trials, n_units = recording.responses.shape
+            chunk_bytes = _BYTES_PER_RESPONSE * n_trials * min(n_units, ridge.TARGETS_AT_ONCE)
             job.budget.require(chunk_bytes, f"Encoding the responses of {name}")
             targets = Targets(
                 name, recording, train, test, drift=job.dependence.drift, cache=job.cache
