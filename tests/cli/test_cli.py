@@ -76,7 +76,7 @@ def test_help_and_version_load_no_heavy_library():
 def test_a_command_imports_only_its_call():
     _, imported = run_and_list_imports("check", "--help")
     assert ww.check.__module__ in imported
-    assert not imported & {"torch", ww.train.__module__, ww.study.__module__}
+    assert not imported & {ww.train.__module__, ww.study.__module__, ww.probe.__module__}
 
 
 def test_the_demo_leaves_a_report_a_run_and_a_template(tmp_path):

@@ -51,7 +51,9 @@ data = "mine"
 
 
 @pytest.fixture
-def file(tmp_path):
+def file(tmp_path, monkeypatch):
+    # Figures take most of the time, and the shipped studies' tests draw them.
+    monkeypatch.setattr("whatwhere.results.page._sections", lambda *_: ())
     write_folder(tmp_path / "mine")
     (tmp_path / "study.toml").write_text(STUDY)
     return tmp_path / "study.toml"

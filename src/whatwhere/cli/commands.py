@@ -45,7 +45,7 @@ def make_command(name: str) -> click.Command:
     from whatwhere.cli.command import CallCommand
 
     call = getattr(ww, _call_name(name))
-    return CallCommand(name, call, COMMANDS[name], _FORMATS.get(name))  # type: ignore[arg-type]
+    return CallCommand(name, call, COMMANDS[name], _FORMATS.get(name))
 
 
 def _call_name(command: str) -> str:

@@ -84,7 +84,7 @@ class Plan:
                 table=run,
                 data=data,
                 seed=seed,
-                key=digest(run.objective, settings.model_dump(), seed, self._data_stamp(data)),
+                key=digest(run.objective, settings.flat(), seed, self._data_stamp(data)),
                 seconds=settings.steps * batch_bytes * _SECONDS_PER_STEP_BYTE,
                 n_bytes=n_weight_files * objective.bytes_of_weights(settings),
             )

@@ -44,7 +44,7 @@ def _resuming_would_differ(run: Run, folder: Path) -> bool:
         return False
     stored = read_config(folder)
     objective = OBJECTIVES[run.objective]
-    asked = objective.resolve(run.preset, run.recipe, run.settings).model_dump()
+    asked = objective.resolve(run.preset, run.recipe, run.settings).flat()
     names = {"snapshot_every"}
     if objective.schedule_spans_run:
         names.add("steps")
