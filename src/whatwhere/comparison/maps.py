@@ -3,7 +3,7 @@
 import functools
 import math
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,6 +18,7 @@ from whatwhere._utils.arrays import FloatArray, IntArray
 from whatwhere._utils.vocabulary import STREAM_REGIONS
 from whatwhere.comparison.flat_map import UNSCORED_COLOUR, draw_flat
 from whatwhere.results import style
+from whatwhere.results.parts import Section
 from whatwhere.results.result import Result
 
 FOLDER = "maps"
@@ -40,6 +41,28 @@ class SubjectMaps:
     @property
     def on_surface(self) -> bool:
         return self.affine is None
+
+
+def sections(result: Result) -> Iterator[Section]:
+    """The report's sections of maps, if the units' places are known."""
+    subjects = _shown_subjects(result)
+    if not subjects:
+        return
+    yield Section(
+        "Regions",
+        "The streams, as the data set draws them.",
+        figure=("regions", lambda: _regions_figure(result)),
+    )
+    if f"space/{subjects[0]}/affine" in result.arrays:
+        view = f"Axial slices of {subjects[0]}, from below to above"
+    else:
+        view = "Flattened fsaverage, left and right, averaged over subjects"
+    yield Section(
+        "Maps",
+        f"{view}. Lines are the borders of the streams, and {FOLDER}/ has each subject's files.",
+        figure=("maps", lambda: _scores_figure(result)),
+        write=functools.partial(write_files, result),
+    )
 
 
 def subject_maps(result: Result, column: str) -> Iterator[SubjectMaps]:
@@ -85,21 +108,10 @@ def _write_gifti(grid: FloatArray, folder: Path, stem: str) -> None:
         image.to_filename(folder / f"{prefix}.{stem}.func.gii")
 
 
-def figure(result: Result) -> tuple[str, Callable[[], Figure]]:
-    """The caption of the maps of scores, and the function that draws them."""
-    first_subject = _shown_subjects(result)[0]
-    if f"space/{first_subject}/affine" in result.arrays:
-        view = f"Axial slices of {first_subject}, from below to above"
-    else:
-        view = "Flattened fsaverage, left and right, averaged over subjects"
-    caption = (
-        f"{view}. Lines are the borders of the streams, and {FOLDER}/ has each subject's files."
-    )
-    return caption, functools.partial(_scores_figure, result)
-
-
 def _shown_subjects(result: Result) -> list[str]:
     """Those on fsaverage, who can be averaged; or else the first with a volume."""
+    if not any(name.startswith("space/") for name in result.arrays):
+        return []
     subjects = result.tables["units"]["subject"].unique()
     located = [name for name in subjects if f"space/{name}/index" in result.arrays]
     on_surface = [name for name in located if f"space/{name}/affine" not in result.arrays]
@@ -147,7 +159,7 @@ def _scores_figure(result: Result) -> Figure:
     return figure
 
 
-def regions(result: Result) -> Figure:
+def _regions_figure(result: Result) -> Figure:
     """The first subject's streams, each in a colour."""
     maps = next(subject_maps(result, "r2"))
     names = list(STREAM_REGIONS)
