@@ -9,8 +9,8 @@ import torch
 
 import whatwhere as ww
 from benchmarks import hooks
-from benchmarks.cpc_step import twins
 from benchmarks.measure import Measured, measure, report
+from tests.support.training import twins
 from whatwhere._storage.cache import cache_folder
 from whatwhere._utils.parallel import thread_map
 from whatwhere.datasets.readers.folder.write import write_video
@@ -30,7 +30,8 @@ def steps(which):
             loss = differentiate(ours, {"clips": clips}, clips.device)["loss"]
         else:
             optimizer.zero_grad()
-            (loss := plain(blocks)).backward()
+            loss = plain(blocks)
+            loss.backward()
         optimizer.step()
         return loss.item()
 
@@ -69,7 +70,7 @@ def main():
     ours, plain = (measure(steps, which) for which in ("ours", "plain"))
     # Dropout differs, so the losses agree only roughly; tests/test_gpu.py has the exact checks.
     np.testing.assert_allclose(ours.value, plain.value, rtol=0.2)
-    each = [Measured(own.seconds / N_TIMED, own.peak_bytes, None) for own in (ours, plain)]
+    each = [Measured(run.seconds / N_TIMED, run.peak_bytes, None) for run in (ours, plain)]
     report(
         f"{torch.cuda.get_device_name()}: CPC step, batch 40",
         each[0],

@@ -7,8 +7,8 @@ import numpy as np
 from PIL import Image
 
 from benchmarks.measure import measure, report
+from whatwhere._storage.cache import open_cache
 from whatwhere.datasets.readers.folder.write import write_video
-from whatwhere.training.data.clips import FolderClips
 from whatwhere.training.objectives.cpc import CPC
 from whatwhere.world import render, sample_scenes
 
@@ -16,9 +16,8 @@ N_VIDEOS, N_FRAMES, BATCH = 12, 150, 40
 
 
 def cached(root):
-    data = FolderClips(
-        root, CPC.resolve("full", "paper", {"frame_interval": 3 / 8}), 40, labelled=False
-    )
+    settings = CPC.resolve("full", "paper", {"frame_interval": 3 / 8})
+    data = CPC.open_data(str(root), settings, open_cache(True))
     rng = np.random.default_rng(0)
     return lambda: tuple(data.batch(rng, BATCH, slice(None), held_out=False)["clips"].shape)
 

@@ -25,6 +25,8 @@ from .results.result import Result as Result
 from .results.result import load_result as load_result
 from .studies.demo import demo as demo
 from .studies.run import study as study
+from .training.objective import Objective as Objective
+from .training.start import register_objective as register_objective
 from .training.train import train as train
 
 __version__: str

@@ -182,12 +182,10 @@ def test_the_next_batch_is_made_during_a_step(tmp_path, monkeypatch):
         overlapped.append(self.history.step == 4 or made[self.history.step + 1].wait(30))
         return take(self, batch)
 
-    made, overlapped, make, take = (
-        [threading.Event() for _ in range(5)],
-        [],
-        Loop._batch,
-        Loop._step,
-    )
+    made = [threading.Event() for _ in range(5)]
+    overlapped = []
+    make = Loop._batch
+    take = Loop._step
     monkeypatch.setattr(Loop, "_batch", batch)
     monkeypatch.setattr(Loop, "_step", step)
     train(tmp_path, steps=5, validation_batches=1)

@@ -4,10 +4,10 @@ import sys
 
 import torch
 
-from benchmarks.cpc_step import twins
+from tests.support.training import twins
 from whatwhere.models.networks.processes import mean_over_processes, n_processes, process_index
 from whatwhere.training.gradients import average_gradients
-from whatwhere.training.launch import joined
+from whatwhere.training.launch import process_group
 
 
 def one_step():
@@ -24,7 +24,7 @@ def one_step():
 
 
 if __name__ == "__main__":
-    with joined("cpu"):
+    with process_group("cpu"):
         found = one_step()
         if process_index() == 0:
             torch.save(found, sys.argv[1])

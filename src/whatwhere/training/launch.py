@@ -13,8 +13,8 @@ from whatwhere._utils.devices import choose_device
 
 
 @contextlib.contextmanager
-def joined(device: str | None) -> Iterator[torch.device]:
-    """Under torchrun, join the process group. Yields this process's device."""
+def process_group(device: str | None) -> Iterator[torch.device]:
+    """Under torchrun, join the process group. Yield this process's device."""
     chosen = choose_device(device)
     if int(os.environ.get("WORLD_SIZE", "1")) == 1 or distributed.is_initialized():
         yield chosen
@@ -36,12 +36,15 @@ def deferred_signals() -> Iterator[list[int]]:
     if threading.current_thread() is not threading.main_thread():
         yield received
         return
-    numbers = (signal.SIGINT, signal.SIGTERM)
-    before = [
-        signal.signal(number, lambda number, _frame: received.append(number)) for number in numbers
-    ]
+
+    def note_signal(number: int, _frame: object) -> None:
+        received.append(number)
+
+    previous_handlers = {}
+    for number in (signal.SIGINT, signal.SIGTERM):
+        previous_handlers[number] = signal.signal(number, note_signal)
     try:
         yield received
     finally:
-        for number, handler in zip(numbers, before, strict=True):
+        for number, handler in previous_handlers.items():
             signal.signal(number, handler)

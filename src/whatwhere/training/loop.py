@@ -18,163 +18,179 @@ from whatwhere._utils.errors import InputError
 from whatwhere._utils.parallel import prefetch
 from whatwhere._utils.progress import logger, progress_bar
 from whatwhere.models.networks.processes import mean_over_processes, n_processes, process_index
+from whatwhere.training.data.batches import Batch
 from whatwhere.training.gradients import differentiate, measure
 from whatwhere.training.launch import deferred_signals
-from whatwhere.training.objective import Batch, Objective
+from whatwhere.training.objective import Objective
 from whatwhere.training.run_folder import OtherRunError, RunFolder
 
 CHECKPOINT_SECONDS = 120
 
 
 class Loop:
+    """Trains an objective from its folder's checkpoint. Only the first process writes files."""
+
     def __init__(
-        self, objective: Objective, run: RunFolder, device: torch.device, seed: int
+        self, objective: Objective, folder: RunFolder, device: torch.device, seed: int
     ) -> None:
-        self._objective, self._run, self._device, self._seed = (
-            objective.to(device),
-            run,
-            device,
-            seed,
-        )
-        self._settings, self._leader = objective.settings, process_index() == 0
+        self._objective = objective.to(device)
+        self._settings = objective.run_settings
+        self._folder = folder
+        self._device = device
+        self._seed = seed
+        self._is_first_process = process_index() == 0
         self._optimizer = objective.make_optimizer()
-        self.history = run.restore(objective, self._optimizer)
-        self._saved_step, self._saved_at = self.history.step, time.monotonic()
+        self.history = folder.restore(objective, self._optimizer)
+        self._saved_step = self.history.step
+        self._saved_at = time.monotonic()
 
     def run(self) -> None:
-        history, steps = self.history, self._settings.steps
-        if history.step > steps:
-            raise OtherRunError(
-                f"{self._run.path} is already at step {history.step:,}; ask for more steps "
-                f"than {steps:,}."
+        """Train to the last step. On Ctrl-C or SIGTERM, save before stopping."""
+        self._begin()
+        devices = [self._device] if self._device.type == "cuda" else []
+        with torch.random.fork_rng(devices), deferred_signals() as signals, reusing_memory():
+            if not self.history.rows:
+                self._record(validate=True)
+            stop_signal = self._train(signals)
+            self._save()
+        if not stop_signal or self.history.step == self._settings.steps:
+            return
+        if self._is_first_process:
+            logger.info(
+                f"Stopped and saved at step {self.history.step:,}; the same command goes on from "
+                "there."
             )
-        if self._leader:
-            self._run.begin()
-            if history.step:
-                logger.info(
-                    f"Resuming at step {history.step:,} of {steps:,}."
-                    if history.step < steps
-                    else f"All {steps:,} steps are done already."
-                )
-        with (
-            torch.random.fork_rng([self._device] if self._device.type == "cuda" else []),
-            deferred_signals() as received,
-            reusing_memory(),
-            progress_bar("Training", steps, done=history.step, show=self._leader) as progress,
-        ):
-            if not history.rows:
-                self._record(validate=True, save=True)
-            stop, began = 0, time.monotonic()
-            for batch in prefetch(self._batch(step) for step in range(history.step, steps)):
+        if stop_signal == signal.SIGINT:
+            raise KeyboardInterrupt
+        raise SystemExit(128 + stop_signal)
+
+    def _begin(self) -> None:
+        step = self.history.step
+        n_steps = self._settings.steps
+        if step > n_steps:
+            raise OtherRunError(
+                f"{self._folder.path} is already at step {step:,}; ask for more steps than "
+                f"{n_steps:,}."
+            )
+        if not self._is_first_process:
+            return
+        self._folder.begin()
+        if 0 < step < n_steps:
+            logger.info(f"Resuming at step {step:,} of {n_steps:,}.")
+        elif step > 0:
+            logger.info(f"All {n_steps:,} steps are done already.")
+
+    def _train(self, signals: list[int]) -> int:
+        """Take the remaining steps. Return the signal that cut them short, or 0."""
+        history = self.history
+        n_steps = self._settings.steps
+        batches = (self._batch(step) for step in range(history.step, n_steps))
+        with progress_bar(
+            "Training", n_steps, done=history.step, show=self._is_first_process
+        ) as progress:
+            began = time.monotonic()
+            for batch in prefetch(batches):
                 waited = time.monotonic() - began
                 measures = self._step(batch)
                 seconds = time.monotonic() - began
-                history.step, history.seconds = history.step + 1, history.seconds + seconds
+                history.step += 1
+                history.seconds += seconds
                 history.recent.append(measures | {"seconds": seconds, "waited": waited})
-                stop = self._agree(max(received, default=0))
-                validate = (
-                    history.step % self._settings.validate_every == 0 or history.step == steps
-                )
-                self._record(
-                    validate=validate,
-                    save=validate or time.monotonic() - self._saved_at > CHECKPOINT_SECONDS,
-                )
+
+                stop_signal = self._max_over_processes(max(signals, default=0))
+                is_due = history.step % self._settings.validate_every == 0
+                self._record(validate=is_due or history.step == n_steps)
                 progress.set_postfix_str(f"loss {measures['loss']:.3f}", refresh=False)
                 progress.update()
-                if stop:
-                    break
+                if stop_signal:
+                    return stop_signal
                 began = time.monotonic()
-            self._save()
-        if stop and history.step < steps:
-            if self._leader:
-                logger.info(
-                    f"Stopped and saved at step {history.step:,}; the same command goes "
-                    "on from there."
-                )
-            raise KeyboardInterrupt if stop == signal.SIGINT else SystemExit(128 + stop)
+        return 0
 
-    def _agree(self, number: int) -> int:
-        """A signal that reached any process."""
+    def _batch(self, number: int, *, held_out: bool = False) -> Batch:
+        """Make this process's share of a batch. Held-out batches are the same for every seed."""
+        size = self._settings.batch_size
+        per_process = size // n_processes()
+        share = slice(process_index() * per_process, (process_index() + 1) * per_process)
+        if held_out:
+            rng = generator(0, "validation", number)
+        else:
+            rng = generator(self._seed, "batch", number)
+        batch = self._objective.data.batch(rng, size, share, held_out=held_out)
+        if self._device.type == "cuda":
+            return {name: values.pin_memory() for name, values in batch.items()}
+        return batch
+
+    def _step(self, batch: Batch) -> dict[str, float]:
+        rng = generator(self._seed, "step", self.history.step, process_index())
+        torch.manual_seed(rng.integers(2**62))
+        measures = self._finite_means(differentiate(self._objective, batch, self._device))
+        self._objective.update(self._optimizer, self.history.step)
+        return measures
+
+    def _record(self, *, validate: bool) -> None:
+        """Validate if asked, then write whatever files are due."""
+        step = self.history.step
+        if validate:
+            self._add_metrics_row()
+        if self._is_first_process and step % self._settings.snapshot_every == 0:
+            self._folder.snapshot(self._objective, step)
+        if validate or time.monotonic() - self._saved_at > CHECKPOINT_SECONDS:
+            self._save()
+
+    def _add_metrics_row(self) -> None:
+        history = self.history
+        training = _column_means(history.recent)
+        held_out = {f"val_{name}": value for name, value in self._validate().items()}
+        timing = {"seconds": history.seconds}
+        if training:
+            timing["data_wait_share"] = training.pop("waited") / training.pop("seconds")
+        history.rows.append({"step": history.step, **training, **held_out, **timing})
+        history.recent.clear()
+
+    @torch.no_grad()
+    def _validate(self) -> dict[str, float]:
+        self._objective.eval()
+        rows = []
+        for number in range(self._settings.validation_batches):
+            batch = self._batch(number, held_out=True)
+            rows.append(self._finite_means(measure(self._objective, batch, self._device)))
+        self._objective.train()
+        return _column_means(rows)
+
+    def _save(self) -> None:
+        weights = [tensor.flatten() for tensor in self._objective.state_dict().values()]
+        if not torch.cat(weights).isfinite().all():
+            raise self._divergence_error()
+        if self._is_first_process:
+            self._folder.save(self._objective, self._optimizer, self.history)
+        self._saved_step = self.history.step
+        self._saved_at = time.monotonic()
+
+    def _finite_means(self, measures: Mapping[str, Tensor]) -> dict[str, float]:
+        """Average each measure over the processes, and stop the run if one is not finite."""
+        stacked = torch.stack([value.detach().float() for value in measures.values()])
+        means = mean_over_processes(stacked).tolist()
+        if not all(map(math.isfinite, means)):
+            raise self._divergence_error()
+        return dict(zip(measures, means, strict=True))
+
+    def _max_over_processes(self, number: int) -> int:
         if n_processes() == 1:
             return number
         highest = torch.tensor(number, device=self._device)
         torch.distributed.all_reduce(highest, torch.distributed.ReduceOp.MAX)
         return int(highest)
 
-    def _batch(self, number: int, *, held_out: bool = False) -> Batch:
-        size = self._settings.batch_size
-        share = slice(
-            process_index() * size // n_processes(), (process_index() + 1) * size // n_processes()
-        )
-        rng = (
-            generator(0, "validation", number)
-            if held_out
-            else generator(self._seed, "batch", number)
-        )
-        batch = self._objective.data.batch(rng, size, share, held_out=held_out)
-        pinned = self._device.type == "cuda"
-        return {name: values.pin_memory() for name, values in batch.items()} if pinned else batch
-
-    def _numbers(self, measures: Mapping[str, Tensor]) -> dict[str, float]:
-        values = mean_over_processes(
-            torch.stack([value.detach().float() for value in measures.values()])
-        ).tolist()
-        if not all(map(math.isfinite, values)):
-            raise self._diverged()
-        return dict(zip(measures, values, strict=True))
-
-    def _diverged(self) -> InputError:
+    def _divergence_error(self) -> InputError:
         return InputError(
             f"Training gave a value that is not finite after step {self.history.step:,}. "
-            f"{self._run.path} keeps "
-            f"the checkpoint of step {self._saved_step:,}; try a lower learning rate."
+            f"{self._folder.path} keeps the checkpoint of step {self._saved_step:,}; try a lower "
+            "learning rate."
         )
 
-    def _step(self, batch: Batch) -> dict[str, float]:
-        torch.manual_seed(
-            generator(self._seed, "step", self.history.step, process_index()).integers(2**62)
-        )
-        numbers = self._numbers(differentiate(self._objective, batch, self._device))
-        self._objective.update(self._optimizer, self.history.step)
-        return numbers
 
-    def _record(self, *, validate: bool, save: bool) -> None:
-        history = self.history
-        if validate:
-            self._objective.eval()
-            with torch.no_grad():
-                batches = (
-                    self._batch(n, held_out=True) for n in range(self._settings.validation_batches)
-                )
-                held_out = _mean(
-                    [
-                        self._numbers(measure(self._objective, batch, self._device))
-                        for batch in batches
-                    ]
-                )
-            self._objective.train()
-            recent = _mean(history.recent)
-            waiting = (
-                {"data_wait_share": recent.pop("waited") / recent.pop("seconds")} if recent else {}
-            )
-            held_out = {f"val_{name}": value for name, value in held_out.items()}
-            history.rows.append(
-                {"step": history.step, **recent, **held_out, "seconds": history.seconds, **waiting}
-            )
-            history.recent.clear()
-        if self._leader and history.step % self._settings.snapshot_every == 0:
-            self._run.snapshot(self._objective, history.step)
-        if save:
-            self._save()
-
-    def _save(self) -> None:
-        weights = self._objective.state_dict().values()
-        if not torch.cat([tensor.flatten() for tensor in weights]).isfinite().all():
-            raise self._diverged()
-        if self._leader:
-            self._run.save(self._objective, self._optimizer, self.history)
-        self._saved_step, self._saved_at = self.history.step, time.monotonic()
-
-
-def _mean(rows: Sequence[Mapping[str, float]]) -> dict[str, float]:
-    return {name: sum(row[name] for row in rows) / len(rows) for name in (rows[0] if rows else ())}
+def _column_means(rows: Sequence[Mapping[str, float]]) -> dict[str, float]:
+    if not rows:
+        return {}
+    return {name: sum(row[name] for row in rows) / len(rows) for name in rows[0]}

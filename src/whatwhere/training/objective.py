@@ -1,132 +1,310 @@
-"""What the loop needs of a training method, and the settings that all methods have."""
+"""What the training loop needs of an objective."""
 
 import abc
-import copy
-import math
-from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar
 
-import numpy as np
 import pydantic
 import torch
-from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
+from whatwhere._storage.cache import Cache
 from whatwhere._utils.errors import InputError, require_known
-from whatwhere.models.sources.runs import new_backbone
+from whatwhere.models.networks.backbone import Backbone, InputKind
+from whatwhere.models.networks.backbones import BACKBONES, new_backbone
+from whatwhere.training.data.batches import Batch, Data
+from whatwhere.training.data.clips import ClipSettings, open_clips
+from whatwhere.training.data.images import ImageSampler
+from whatwhere.training.data.view_batches import ViewBatches, ViewSettings
+from whatwhere.training.settings import (
+    FlatSettings,
+    Presets,
+    RunSettings,
+    Settings,
+    field_names,
+    parse_settings,
+)
 
-type Batch = Mapping[str, Tensor]
-
-
-class Settings(pydantic.BaseModel, extra="forbid", frozen=True, allow_inf_nan=False):
-    steps: NonNegativeInt
-    batch_size: PositiveInt
-    """Over all processes together."""
-    learning_rate: PositiveFloat
-    weight_decay: NonNegativeFloat = 1e-5
-    validate_every: PositiveInt
-    validation_batches: PositiveInt = 8
-    snapshot_every: PositiveInt
-
-
-class Data(Protocol):
-    digest: str
-
-    @property
-    def notes(self) -> Sequence[str]:
-        """Shown at the start. The last, which counts what was used, is shown again at the end."""
-
-    def batch(self, rng: np.random.Generator, size: int, share: slice, *, held_out: bool) -> Batch:
-        """The `share` of a batch of `size`. The whole batch must depend on `rng` alone."""
+_DATA_SETTINGS: dict[InputKind, type[Settings]] = {
+    "clips": ClipSettings,
+    "images": Settings,
+    "RGB-D views": ViewSettings,
+}
 
 
 class Objective(nn.Module, abc.ABC):
-    """A network, its loss, and its data. The part that is scored afterwards is `backbone`."""
+    """A way to train a backbone: its settings, its heads and its loss.
 
-    settings_class: ClassVar[type[Settings]]
-    presets: ClassVar[dict[str, dict[str, Any]]]
-    recipes: ClassVar[dict[str, dict[str, Any]]] = {"default": {}, "paper": {}}
-    network: ClassVar[str]
-    """The kind of backbone, as `models.runs` knows it."""
+    A subclass names its `default_backbone`, makes its heads in `__init__`, and computes the loss
+    in `forward`. `register_objective` then makes it known to `train`.
+
+    Parameters
+    ----------
+    run_settings
+        All the settings of the run. The objective's are then found in `self.settings`.
+    backbone
+        The network to train. It has `n_features`, `embed`, and perhaps `feature_map`.
+    data
+        The source of batches, from `open_data`.
+
+    Examples
+    --------
+    >>> import torch
+    >>> import whatwhere as ww
+    >>> class Brightness(ww.Objective):
+    ...     default_backbone = "pathways"
+    ...     def forward(self, batch):
+    ...         clips = self.as_input(batch["clips"])
+    ...         guess = self.backbone.embed(clips).mean(dim=1)
+    ...         return {"loss": torch.dist(guess, clips.flatten(1).mean(dim=1))}
+    >>> Brightness.input_kind()
+    'clips'
+    """
+
+    default_backbone: ClassVar[str]
+    """Any other backbone for the same kind of input may take its place."""
+    settings_class: ClassVar[type[pydantic.BaseModel]] = Settings
+    presets: ClassVar[Presets] = {
+        "tiny": {
+            "batch_size": 4,
+            "steps": 20,
+            "learning_rate": 1e-3,
+            "validate_every": 10,
+            "validation_batches": 2,
+            "snapshot_every": 10,
+        },
+        "laptop": {
+            "batch_size": 8,
+            "steps": 2000,
+            "learning_rate": 1e-3,
+            "validate_every": 100,
+            "snapshot_every": 500,
+        },
+        "full": {
+            "batch_size": 40,
+            "steps": 22_600,
+            "learning_rate": 1e-3,
+            "validate_every": 226,
+            "snapshot_every": 1130,
+        },
+    }
+    """Flat settings for each size of run. The backbone adds its sizes to them."""
+    recipes: ClassVar[Presets] = {"default": {}}
+    """Flat settings for each variant of the method. They override the preset's."""
     schedule_spans_run: ClassVar[bool] = False
     """Whether the learning rate at a step depends on how many steps there are."""
 
-    settings: Any
-    data: Data
-    backbone: Any
-
-    def __init__(self, settings: Any, data: str, seed: int) -> None:
+    def __init__(self, run_settings: RunSettings, backbone: Backbone, data: Data) -> None:
         super().__init__()
-        self.settings = settings
-        self.backbone = new_backbone(self.network, settings.model_dump(), seed)
-
-    @classmethod
-    def resolve(cls, preset: str, recipe: str, changes: Mapping[str, Any]) -> Settings:
-        require_known("preset", preset, cls.presets)
-        require_known("recipe", recipe, cls.recipes)
-        for name in changes:
-            require_known("setting", name, cls.settings_class.model_fields)
-        try:
-            return cls.settings_class(**(cls.presets[preset] | cls.recipes[recipe] | dict(changes)))
-        except pydantic.ValidationError as error:
-            fault = error.errors()[0]
-            raise InputError(
-                f"The setting {fault['loc'][0]} cannot be {fault['input']!r}: "
-                f"{fault['msg'].lower()}."
-            ) from None
+        self.run_settings = run_settings
+        self.settings = run_settings.objective
+        self.backbone = backbone
+        self.data = data
+        self.as_input = backbone.as_model("").as_input
 
     @abc.abstractmethod
     def forward(self, batch: Batch) -> dict[str, Tensor]:
-        """The "loss" and any other measures, each a mean over this process's share."""
+        """Compute the loss.
 
-    @classmethod
-    @abc.abstractmethod
-    def bytes_per_sample(cls, own: Any) -> int:
-        """Roughly what a step holds for each sample."""
+        Parameters
+        ----------
+        batch
+            For a backbone of clips, "clips" is uint8 (n, n_frames, size, size, 3), which
+            `self.as_input` normalises. For one of images, "images" is uint8 (n, 3, side, side),
+            a quarter larger than the backbone's size so that it can be cropped.
 
-    @classmethod
-    def bytes_of_weights(cls, own: Any) -> int:
-        """Roughly, with the head and any copy: twice the backbone's."""
-        with torch.device("meta"):
-            return 8 * sum(
-                p.numel() for p in new_backbone(cls.network, own.model_dump(), 0).parameters()
+        Returns
+        -------
+        dict
+            "loss", and any other measures for metrics.csv, each a mean over the batch.
+        """
+
+    def make_term(self, kind: type[Objective], **settings: Any) -> Objective:
+        """Build another objective around this one's backbone, so that losses can be summed.
+
+        Parameters
+        ----------
+        kind
+            The other objective's class. It must be able to use this one's batches.
+        **settings
+            The other objective's settings.
+
+        Returns
+        -------
+        Objective
+            Keep it as an attribute, so that its heads are trained and saved.
+        """
+        changes = {"objective": kind.settings_class(**settings)}
+        term = kind(self.run_settings.model_copy(update=changes), self.backbone, self.data)
+        if term.backbone_copies():
+            raise InputError(
+                f"{kind.__name__} keeps a moving average of the backbone, which a sum would not "
+                "update. Subclass it, and add the other losses to its own."
             )
-
-    def backbone_copies(self) -> list[nn.Module]:
-        """Networks that must start with the backbone's weights, such as a student."""
-        return []
-
-    def update(self, optimizer: torch.optim.Optimizer, step: int) -> None:
-        """Change the weights, once the gradients of `step` (from 0) are known."""
-        optimizer.step()
+        # No longer a submodule of the term, so that its weights are stored once.
+        vars(term)["backbone"] = term._modules.pop("backbone")
+        return term
 
     def make_optimizer(self) -> torch.optim.Optimizer:
-        trained = [parameter for parameter in self.parameters() if parameter.requires_grad]
+        """Build the optimiser.
+
+        Returns
+        -------
+        torch.optim.Optimizer
+            Adam. Its state is stored by position, so heads must keep their order between releases.
+        """
         return torch.optim.Adam(
-            trained,
-            self.settings.learning_rate,
-            weight_decay=self.settings.weight_decay,
+            [parameter for parameter in self.parameters() if parameter.requires_grad],
+            self.run_settings.learning_rate,
+            weight_decay=self.run_settings.weight_decay,
             fused=True,
         )
 
+    def update(self, optimizer: torch.optim.Optimizer, step: int) -> None:
+        """Change the weights, once their gradients are known.
 
-def frozen_copy(module: nn.Module) -> nn.Module:
-    return copy.deepcopy(module).requires_grad_(False)
+        Parameters
+        ----------
+        optimizer
+            From `make_optimizer`.
+        step
+            Counted from 0.
+        """
+        optimizer.step()
 
+    def backbone_copies(self) -> list[nn.Module]:
+        """List the networks that must start with the backbone's weights.
 
-@torch.no_grad()
-def update_moving_average(follower: nn.Module, module: nn.Module, momentum: float) -> None:
-    """Move a frozen copy's weights a little toward the module's."""
-    for own, new in zip(follower.parameters(), module.parameters(), strict=True):
-        own.lerp_(new, 1 - momentum)
+        Returns
+        -------
+        list
+            A student or a momentum encoder, if there is one.
+        """
+        return []
 
+    @classmethod
+    def input_kind(cls) -> InputKind:
+        """Say what the objective trains on.
 
-def cosine(start: float, end: float, step: int, n_steps: int) -> float:
-    return end + (start - end) * (1 + math.cos(math.pi * step / n_steps)) / 2
+        Returns
+        -------
+        str
+            "clips", "images" or "RGB-D views".
+        """
+        require_known("backbone", cls.default_backbone, BACKBONES)
+        return BACKBONES[cls.default_backbone].input_kind
 
+    @classmethod
+    def open_data(cls, source: str, settings: RunSettings, cache: Cache) -> Data:
+        """Open the training data.
 
-def set_warm_cosine_rate(optimizer: torch.optim.Optimizer, settings: Settings, step: int) -> None:
-    """The learning rate rises over the first 3% of the steps, then falls to zero at the last."""
-    warmed = min(1.0, (step + 1) / max(0.03 * settings.steps, 1))
-    for group in optimizer.param_groups:
-        group["lr"] = warmed * cosine(settings.learning_rate, 0, step, settings.steps)
+        Parameters
+        ----------
+        source
+            A folder, or "world".
+        settings
+            The run's.
+        cache
+            For decoded videos and checked scenes.
+
+        Returns
+        -------
+        Data
+            Batches of the objective's kind of input. A clip has five frames.
+        """
+        match cls.input_kind():
+            case "clips":
+                return open_clips(source, settings, cache)
+            case "images":
+                return ImageSampler(source, settings.architecture.size, cache, n_views=2)
+            case "RGB-D views":
+                return ViewBatches(source, settings, cache)
+
+    @classmethod
+    def resolve(cls, preset: str, recipe: str, changes: FlatSettings) -> RunSettings:
+        """Combine a preset, a recipe and the user's changes, each overriding the one before.
+
+        Parameters
+        ----------
+        preset, recipe
+            Keys of `presets` and of `recipes`.
+        changes
+            Flat settings, which may name another backbone.
+
+        Returns
+        -------
+        RunSettings
+            Every setting, checked.
+        """
+        require_known("preset", preset, cls.presets)
+        require_known("recipe", recipe, cls.recipes)
+        backbone = BACKBONES[cls._fitting_backbone(changes)]
+        # A recipe may set something that only the default backbone has.
+        default_fields = field_names(BACKBONES[cls.default_backbone].architecture_class)
+        absent = set(default_fields) - set(field_names(backbone.architecture_class))
+        proposed = backbone.presets.get(preset, {}) | cls.presets[preset] | cls.recipes[recipe]
+        fitting = {name: value for name, value in proposed.items() if name not in absent}
+        return cls.parse(fitting | dict(changes))
+
+    @classmethod
+    def parse(cls, flat: FlatSettings) -> RunSettings:
+        """Check flat settings, and fill in the defaults, with no preset or recipe.
+
+        Parameters
+        ----------
+        flat
+            Such as those in a run's config.json.
+
+        Returns
+        -------
+        RunSettings
+            Every setting, checked.
+        """
+        flat = {**flat, "backbone": cls._fitting_backbone(flat)}
+        return parse_settings(flat, _DATA_SETTINGS[cls.input_kind()], cls.settings_class)
+
+    @classmethod
+    def _fitting_backbone(cls, flat: FlatSettings) -> str:
+        name: str = flat.get("backbone", cls.default_backbone)
+        require_known("backbone", name, BACKBONES)
+        needed = cls.input_kind()
+        if BACKBONES[name].input_kind != needed:
+            fitting = [other for other, kind in BACKBONES.items() if kind.input_kind == needed]
+            raise InputError(
+                f"The backbone {name} takes {BACKBONES[name].input_kind}, but this objective "
+                f"trains on {needed}. Choose {' or '.join(fitting)}."
+            )
+        return name
+
+    @classmethod
+    def bytes_per_sample(cls, settings: RunSettings) -> int:
+        """Estimate the memory that a step holds for each sample of its batch.
+
+        Parameters
+        ----------
+        settings
+            The run's.
+
+        Returns
+        -------
+        int
+            By default, that of one pass through the backbone.
+        """
+        return int(BACKBONES[settings.backbone].bytes_per_input(settings.architecture))
+
+    @classmethod
+    def bytes_of_weights(cls, settings: RunSettings) -> int:
+        """Estimate the size of a weights file.
+
+        Parameters
+        ----------
+        settings
+            The run's.
+
+        Returns
+        -------
+        int
+            Twice the backbone's float32 weights, to allow for the heads and any copy.
+        """
+        with torch.device("meta"):
+            backbone = new_backbone(settings.backbone, settings.architecture, seed=0)
+        return 2 * 4 * sum(parameter.numel() for parameter in backbone.parameters())

@@ -1,135 +1,83 @@
-"""Setting up a run: its objective, its starting weights and its folder."""
+"""The objectives by name, and building one for a new run or a finished one."""
 
-import contextlib
-import importlib.metadata
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
-import filelock
-
-from whatwhere._storage.memory import Budget
+from whatwhere._storage.cache import Cache, open_cache
 from whatwhere._utils.arrays import generator
-from whatwhere._utils.errors import InputError, require_known
-from whatwhere._utils.progress import logger
-from whatwhere.models.fingerprint import weights_digest
-from whatwhere.models.networks.processes import n_processes, process_index
+from whatwhere._utils.errors import InputError
+from whatwhere._utils.registry import Registry
+from whatwhere.models.networks.backbones import new_backbone
 from whatwhere.models.seeding import seeded
 from whatwhere.models.sources import runs
-from whatwhere.training.launch import joined
-from whatwhere.training.loop import Loop
-from whatwhere.training.objective import Objective, Settings
-from whatwhere.training.objectives.action import Action
-from whatwhere.training.objectives.cpc import CPC
-from whatwhere.training.objectives.dino import DINO
-from whatwhere.training.objectives.frames import Frames
-from whatwhere.training.objectives.simclr import SimCLR
-from whatwhere.training.objectives.view_prediction import ViewPrediction
-from whatwhere.training.run_folder import (
-    CHECKPOINT,
-    RunFolder,
-    kept_settings,
-    read_config,
-    stored_settings,
+from whatwhere.training.data.batches import Data
+from whatwhere.training.objective import Objective
+from whatwhere.training.run_folder import read_config
+from whatwhere.training.settings import RunSettings
+
+OBJECTIVES = Registry[type[Objective]](
+    "objective",
+    "whatwhere.objectives",
+    {
+        "cpc": "whatwhere.training.objectives.cpc:CPC",
+        "frames": "whatwhere.training.objectives.frames:Frames",
+        "action": "whatwhere.training.objectives.action:Action",
+        "grnn": "whatwhere.training.objectives.view_prediction:ViewPrediction",
+        "simclr": "whatwhere.training.objectives.simclr:SimCLR",
+        "dino": "whatwhere.training.objectives.dino:DINO",
+    },
 )
-from whatwhere.training.starting_weights import read_starting_weights
-
-OBJECTIVES: dict[str, type[Objective]] = {
-    "cpc": CPC,
-    "frames": Frames,
-    "action": Action,
-    "grnn": ViewPrediction,
-    "simclr": SimCLR,
-    "dino": DINO,
-}
 
 
-def make_objective(name: str, settings: Settings, data: str, seed: int) -> Objective:
+def register_objective(name: str, objective: type[Objective]) -> None:
+    """Add an objective to those that `train` knows.
+
+    Its runs are models like any other, also where the objective is not registered.
+
+    Parameters
+    ----------
+    name
+        What `train` is to call it.
+    objective
+        A subclass of `Objective`.
+
+    Examples
+    --------
+    >>> import whatwhere as ww
+    >>> class Sparsity(ww.Objective):
+    ...     default_backbone = "pathways"
+    ...     def forward(self, batch):
+    ...         return {"loss": self.backbone.embed(self.as_input(batch["clips"])).mean()}
+    >>> ww.register_objective("sparsity", Sparsity)
+    """
+    if not (isinstance(objective, type) and issubclass(objective, Objective)):
+        raise InputError(f"An objective must be a subclass of ww.Objective, not {objective!r}.")
+    if not hasattr(objective, "default_backbone"):
+        raise InputError(
+            f"{objective.__name__} must name the network that it trains, as in "
+            'default_backbone = "resnet".'
+        )
+    OBJECTIVES.register(name, objective)
+
+
+def make_objective(
+    kind: type[Objective], settings: RunSettings, data: Data, seed: int
+) -> Objective:
+    """Build an objective and its backbone, with the weights that a run of this seed starts from."""
+    backbone = new_backbone(settings.backbone, settings.architecture, seed)
     with seeded(int(generator(seed, "head").integers(2**62))):
-        return OBJECTIVES[name](settings, data, seed)
+        return kind(settings, backbone, data)
 
 
-def reopen(weights: Path, folder: Path, data: str) -> tuple[Objective, Objective]:
-    """The objective of the run in `folder`, on `data`: as it started, and with `weights`."""
+def reopen(
+    weights: Path, folder: Path, data: str, cache: bool | Cache = True
+) -> tuple[Objective, Objective]:
+    """Build the objective of the run in `folder` on `data`: untrained, and with `weights`."""
     config = read_config(folder)
-    kind = OBJECTIVES[config["objective"]].settings_class
-    settings = kind(**stored_settings(config, kind))
-    start, end = (
-        make_objective(config["objective"], settings, data, config["seed"]) for _ in range(2)
-    )
-    end.load_state_dict(runs.load_tensors(runs.weights_file(weights))[0])
-    return start, end
-
-
-def train(
-    name: str,
-    data: str,
-    out: Path | None,
-    *,
-    preset: str,
-    recipe: str,
-    changes: Mapping[str, Any],
-    init: str | None,
-    seed: int,
-    device: str | None,
-    memory: str | int | None,
-) -> None:
-    """Without `out`, only prepare the data."""
-    require_known("objective", name, OBJECTIVES)
-    start = read_starting_weights(init) if init else None
-    if start:
-        start.check(name, OBJECTIVES[name].network, changes)
-    fixed = start.architecture if start else {}
-    kind = OBJECTIVES[name].settings_class
-    config: dict[str, Any] = {
-        "objective": name,
-        "preset": preset,
-        "recipe": recipe,
-        "changed": sorted(changes),
-    }
-    kept = kept_settings(out, config, kind) if out else {}
-    settings = OBJECTIVES[name].resolve(preset, recipe, kept | fixed | dict(changes))
-    config |= {"seed": seed, "settings": settings.model_dump(), "data": data}
-    if out:
-        # Before the data are prepared, which can take long.
-        RunFolder(out, config, kind).check()
-    objective = make_objective(name, settings, data, seed)
-    with joined(device) as chosen, contextlib.ExitStack() as held:
-        if process_index() == 0 and objective.data.notes:
-            logger.info("\n".join(objective.data.notes))
-        if out is None:
-            return
-        if settings.batch_size % n_processes():
-            raise InputError(
-                f"A batch of {settings.batch_size} cannot be shared equally among "
-                f"{n_processes()} processes."
-            )
-        if chosen.type == "cpu":
-            share = settings.batch_size // n_processes()
-            Budget(memory, default_share=0.9).require(
-                share * objective.bytes_per_sample(settings), f"A batch of {share}"
-            )
-        if start:
-            taken = start.load_into(objective)
-            if process_index() == 0 and not (out / CHECKPOINT).exists():
-                logger.info(taken)
-        config |= {
-            "data_digest": objective.data.digest,
-            "classes": list(getattr(objective.data, "classes", ())),
-            "init": init,
-            "init_digest": weights_digest(objective.backbone) if init else "",
-            "versions": {
-                library: importlib.metadata.version(library) for library in ("whatwhere", "torch")
-            },
-        }
-        if process_index() == 0:
-            out.mkdir(parents=True, exist_ok=True)
-            try:
-                held.enter_context(filelock.FileLock(out / ".lock", timeout=0))
-            except filelock.Timeout:
-                raise InputError(f"Another command is training in {out}.") from None
-        run = RunFolder(out, config, kind)
-        run.check()
-        Loop(objective, run, chosen, seed).run()
-        if process_index() == 0 and objective.data.notes:
-            logger.info(objective.data.notes[-1])
+    kind = OBJECTIVES[config["objective"]]
+    settings = kind.parse(config["settings"])
+    batches = kind.open_data(data, settings, open_cache(cache))
+    untrained = make_objective(kind, settings, batches, config["seed"])
+    trained = make_objective(kind, settings, batches, config["seed"])
+    tensors, _ = runs.load_tensors(runs.weights_file(weights))
+    trained.load_state_dict(tensors)
+    return untrained, trained

@@ -10,30 +10,40 @@ from torch import Tensor
 
 from whatwhere._utils.errors import InputError, some
 from whatwhere.models.load import BUILT_IN, is_run
+from whatwhere.models.networks.backbone import InputKind
+from whatwhere.models.networks.backbones import BACKBONES
 from whatwhere.models.sources import published, runs
 from whatwhere.training.objective import Objective
 
 
 @dataclass(frozen=True)
 class StartingWeights:
+    """The tensors of a run or a published checkpoint, under an objective's names for them."""
+
     name: str
     """As the user wrote it."""
-    network: str
+    backbone: str
     architecture: dict[str, Any]
     tensors: dict[str, Tensor]
     classes: Sequence[str] | None = None
     """Those of its classifier, in order, if known."""
 
-    def check(self, objective: str, network: str, changes: Mapping[str, Any]) -> None:
-        """Refuse another kind of network, and settings that would change the architecture."""
-        if network != self.network:
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The flat settings that a run takes from these weights."""
+        return {"backbone": self.backbone, **self.architecture}
+
+    def check(self, objective: str, input_kind: InputKind, changes: Mapping[str, Any]) -> None:
+        """Refuse a backbone for other input, and settings that would change the backbone."""
+        if BACKBONES[self.backbone].input_kind != input_kind:
             raise InputError(
-                f"The starting weights {self.name} are of a {self.network} network, but {objective} "
-                f"trains a {network} network. Start from a run of that kind, or leave out --init."
+                f"The starting weights {self.name} are of a {self.backbone} network, but "
+                f"{objective} trains on {input_kind}. Start from a network for {input_kind}, or "
+                "leave out --init."
             )
         clashes = [
             f"{key} {value}"
-            for key, value in self.architecture.items()
+            for key, value in self.settings.items()
             if not _is_same_setting(changes.get(key, value), value)
         ]
         if clashes:
@@ -52,26 +62,28 @@ class StartingWeights:
                 f"The starting weights {self.name} do not fit the network: {some(misfits)} are "
                 "missing, extra or of another shape. Name other weights, or leave out --init."
             )
-        for copy in objective.backbone_copies():
+        copies = objective.backbone_copies()
+        for copy in copies:
             copy.load_state_dict(runs.backbone_weights(self.tensors))
-        copies = [
-            n for n, part in objective.named_children() if part in objective.backbone_copies()
-        ]
-        taken = [
-            n for n, part in needed_parts.items() if not _misfits(given_parts.get(n, {}), part)
-        ]
-        # As many classes need not be the same classes.
-        if "classifier" in taken and self.classes != list(getattr(objective.data, "classes", ())):
-            taken.remove("classifier")
-        for name in taken:
-            objective.load_state_dict(given_parts[name], strict=False)
-        new = [name for name in needed_parts if name not in (*taken, *copies)]
-        line = f"Taken from {self.name}: {', '.join(taken)}."
-        return f"{line} New: {', '.join(new)}." if new else line
+        filled = {name for name, module in objective.named_children() if module in copies}
+
+        taken = []
+        new = []
+        for name, needed in needed_parts.items():
+            given = given_parts.get(name, {})
+            # As many classes need not be the same classes.
+            other_classes = name == "classifier" and self.classes != list(objective.data.classes)
+            if not other_classes and not _misfits(given, needed):
+                objective.load_state_dict(given, strict=False)
+                taken.append(name)
+            elif name not in filled:
+                new.append(name)
+        report = f"Taken from {self.name}: {', '.join(taken)}."
+        return f"{report} New: {', '.join(new)}." if new else report
 
 
 def read_starting_weights(init: str) -> StartingWeights:
-    """Of a run, one of its weights files, or a published checkpoint."""
+    """Read a run, one of its weights files, or a published checkpoint."""
     path = Path(init).expanduser()
     if init in published.FILES and (path / runs.WEIGHTS).exists():
         raise InputError(
@@ -103,7 +115,7 @@ def _is_same_setting(asked: object, fixed: object) -> bool:
 
 
 def _by_part(tensors: Mapping[str, Tensor]) -> dict[str, dict[str, Tensor]]:
-    """Under the objective's top-level names: "backbone", "head" and so on."""
+    """Group tensors under the objective's top-level names: "backbone", "head" and so on."""
     parts: dict[str, dict[str, Tensor]] = defaultdict(dict)
     for name, tensor in tensors.items():
         parts[name.partition(".")[0]][name] = tensor
@@ -111,5 +123,6 @@ def _by_part(tensors: Mapping[str, Tensor]) -> dict[str, dict[str, Tensor]]:
 
 
 def _misfits(given: Mapping[str, Tensor], needed: Mapping[str, Tensor]) -> list[str]:
+    """List the tensors that are missing, extra or of another shape."""
     reshaped = {name for name in given.keys() & needed if given[name].shape != needed[name].shape}
     return sorted(reshaped | (given.keys() ^ needed))

@@ -6,11 +6,12 @@ from typing import Any
 
 import pandas as pd
 
+from whatwhere._storage.cache import open_cache
 from whatwhere._utils.vocabulary import WORLD
 from whatwhere.results.result import Folder, check_output
-from whatwhere.training import start
 from whatwhere.training.curves import write_curves
 from whatwhere.training.run_folder import METRICS
+from whatwhere.training.session import RunRequest, prepare_data, run_training
 
 
 def train(
@@ -102,6 +103,7 @@ def train(
     'path4.block1'
     """
     settings |= {
+        "backbone": backbone,
         "steps": steps,
         "batch_size": batch_size,
         "learning_rate": learning_rate,
@@ -116,27 +118,28 @@ def train(
     folder = Path(out).expanduser()
     # Path("./world") loses its dot, but a path is never the built-in name.
     source = WORLD if data == WORLD else str(Path(data).expanduser().absolute())
-    changes = {name: value for name, value in settings.items() if value is not None}
+    request = RunRequest(
+        objective=objective,
+        data=source,
+        preset=preset,
+        recipe=recipe,
+        changes={name: value for name, value in settings.items() if value is not None},
+        init=None if init is None else os.fspath(init),
+        seed=seed,
+    )
+    if prepare_only:
+        prepare_data(request, open_cache(cache))
+        return folder
     try:
-        start.train(
-            objective,
-            source,
-            None if prepare_only else folder,
-            preset=preset,
-            recipe=recipe,
-            changes=changes,
-            init=None if init is None else os.fspath(init),
-            seed=seed,
-            device=device,
-            memory=memory,
-        )
+        run_training(request, folder, open_cache(cache), device, memory)
     except KeyboardInterrupt, SystemExit:
-        _draw(folder)
+        _draw_curves(folder)
         raise
-    _draw(folder)
+    _draw_curves(folder)
     return folder
 
 
-def _draw(folder: Path) -> None:
-    if os.environ.get("RANK", "0") == "0" and (folder / METRICS).exists():
+def _draw_curves(folder: Path) -> None:
+    is_first_process = os.environ.get("RANK", "0") == "0"
+    if is_first_process and (folder / METRICS).exists():
         write_curves(pd.read_csv(folder / METRICS), folder)

@@ -5,8 +5,8 @@ import transformers
 from PIL import Image
 
 import whatwhere as ww
-from benchmarks.grnn_extraction import dense_layers, network_and_images
 from tests.helpers import write_folder
+from tests.support.plain_grnn import dense_layers, network_and_images
 from whatwhere.models.networks import grnn
 
 
@@ -18,7 +18,9 @@ def test_skipping_empty_space_equals_a_dense_pass():
         ):
             whole = ours if isinstance(ours, torch.Tensor) else ours.dense()
             torch.testing.assert_close(whole, plain, rtol=1e-4, atol=1e-5)
-            torch.testing.assert_close(grnn.shrunk(ours), grnn.shrunk(plain), rtol=1e-4, atol=1e-5)
+            torch.testing.assert_close(
+                grnn.downsample(ours), grnn.downsample(plain), rtol=1e-4, atol=1e-5
+            )
 
 
 def test_the_full_size_has_the_papers_parameters_and_layers_are_read_small():
@@ -26,7 +28,8 @@ def test_the_full_size_has_the_papers_parameters_and_layers_are_read_small():
         365_000, rel=0.01
     )
     assert [
-        grnn.shrunk(torch.empty(1, 32, *[side] * 3, device="meta")).shape[-1] for side in (144, 36)
+        grnn.downsample(torch.empty(1, 32, *[side] * 3, device="meta")).shape[-1]
+        for side in (144, 36)
     ] == [18, 18]
 
 

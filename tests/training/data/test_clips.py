@@ -6,24 +6,18 @@ import pytest
 import whatwhere as ww
 from tests.helpers import numbered_frames, write_video
 from whatwhere._io import videos
-from whatwhere.training.data.clips import FolderClips
-from whatwhere.training.objectives.cpc import CPC
+from whatwhere._storage.cache import open_cache
+from whatwhere.training.data.clips import ClipSettings, FolderClips
 
 
 def clips(root, n_frames=40, labelled=False, **changes):
-    return FolderClips(
-        root, CPC.resolve("tiny", "default", {"vary": False} | changes), n_frames, labelled
-    )
+    settings = ClipSettings(**changes)
+    return FolderClips(root, settings, 16, n_frames, open_cache(True), labelled=labelled)
 
 
-def batch(data, size=4, **options):
-    return (
-        data.batch(np.random.default_rng(0), size, slice(None), **{"held_out": False} | options)[
-            "clips"
-        ]
-        .numpy()
-        .astype(int)
-    )
+def batch(data, size=4, held_out=False):
+    made = data.batch(np.random.default_rng(0), size, slice(None), held_out=held_out)
+    return made["clips"].numpy().astype(int)
 
 
 @pytest.mark.parametrize(("rate", "n_frames", "stride"), [(25, 130, 3), (50, 250, 6), (25, 80, 2)])
@@ -60,7 +54,9 @@ def test_a_varied_clip_runs_either_way_in_one_colouring_and_held_out_ones_are_pl
     assert (np.sign(steps) == np.sign(steps[:, :1, :1])).all()
     assert 0.2 < (steps[:, 0, 0] > 0).mean() < 0.8
     assert np.ptp(np.abs(steps.mean(axis=1))) > 1
-    np.testing.assert_array_equal(*(batch(own, held_out=True) for own in (varied, clips(tmp_path))))
+    np.testing.assert_array_equal(
+        batch(varied, held_out=True), batch(clips(tmp_path), held_out=True)
+    )
 
 
 def test_one_long_recording_is_split_with_a_gap(tmp_path):

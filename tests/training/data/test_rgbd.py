@@ -4,11 +4,16 @@ from PIL import Image
 from scipy.spatial.transform import Rotation
 
 import whatwhere as ww
+from whatwhere._storage.cache import open_cache
 from whatwhere.training.data.views import FolderViews
 from whatwhere.world import render, sample_scenes
 from whatwhere.world.scenes import poses
 
 N = 30
+
+
+def open_folder(root):
+    return FolderViews(root, open_cache(True))
 
 
 @pytest.fixture(scope="module")
@@ -76,7 +81,7 @@ def write(folder, walk, layout, *, pose_of=np.array, per_metre=1000, focal=1.0):
 
 @pytest.mark.parametrize("layout", ["7-scenes", "scannet", "tum", "fang"])
 def test_each_layout_gives_the_scene_and_holds_out_its_end(tmp_path, walk, layout):
-    source = FolderViews(write(tmp_path / "scene", walk, layout))
+    source = open_folder(write(tmp_path / "scene", walk, layout))
     (scene,) = source.scenes
     np.testing.assert_allclose([view.pose for view in scene.views], walk.poses[0], atol=1e-6)
     np.testing.assert_allclose(scene.views[12].depth(), walk.depth[0, 12], atol=1e-3)
@@ -97,21 +102,21 @@ def test_each_layout_gives_the_scene_and_holds_out_its_end(tmp_path, walk, layou
 )
 def test_a_fault_is_named(tmp_path, walk, fault, cause):
     with pytest.raises(ww.InputError, match=cause):
-        FolderViews(write(tmp_path / "scene", walk, "7-scenes", **fault))
+        open_folder(write(tmp_path / "scene", walk, "7-scenes", **fault))
 
 
 def test_lost_frames_are_counted_and_intrinsics_are_never_guessed(tmp_path, walk):
     folder = write(tmp_path / "scene", walk, "scannet")
     np.savetxt(folder / "pose/3.txt", np.full((4, 4), -np.inf))
     Image.fromarray(np.zeros((160, 160), np.uint16)).save(folder / "depth/7.png")
-    assert "1 have a lost pose and 1 no depth" in FolderViews(folder).notes[-1]
+    assert "1 have a lost pose and 1 no depth" in open_folder(folder).notes[-1]
     (write(tmp_path / "tum", walk, "tum") / "camera-intrinsics.txt").unlink()
     with pytest.raises(ww.InputError, match="intrinsics are needed"):
-        FolderViews(tmp_path / "tum")
+        open_folder(tmp_path / "tum")
 
 
 def test_real_scenes_reproject_within_20_mm_and_whole_scenes_are_held_out(data):
-    source = FolderViews(data / "rgbd")
+    source = open_folder(data / "rgbd")
     assert [scene.error < 0.02 for scene in source.scenes] == [True] * 3
     assert [len(scene.views) for scene in source.validation] == [15]
 
@@ -123,4 +128,4 @@ def test_real_inverted_poses_are_caught(data, tmp_path):
         else:
             (tmp_path / path.name).symlink_to(path)
     with pytest.raises(ww.InputError, match="world to camera"):
-        FolderViews(tmp_path)
+        open_folder(tmp_path)

@@ -3,19 +3,15 @@ import pytest
 import torch
 from torch.nn import functional
 
-from benchmarks.cpc_step import gradient_error, twins
-from whatwhere.training import start
+from tests.support.training import gradient_error, twins, world_objective
 from whatwhere.training.objectives import contrastive
-from whatwhere.training.objectives.cpc import CPC
 from whatwhere.training.objectives.future_prediction import step_accuracy
 from whatwhere.training.starting_weights import read_starting_weights
 
 
 def test_published_weights_give_the_published_loss_and_top_k(data):
     checkpoint = read_starting_weights(str(data / "published/cpc_p2.pth.tar"))
-    objective = start.make_objective(
-        "cpc", CPC.resolve("full", "paper", checkpoint.architecture), "world", 0
-    )
+    objective = world_objective("cpc", "full", "paper", **checkpoint.settings)
     checkpoint.load_into(objective)
     with np.load(data / "published/expected.npz") as expected, torch.no_grad():
         measures = objective.eval()({"clips": torch.from_numpy(expected["frames"]).flatten(1, 2)})

@@ -8,15 +8,10 @@ from torch.nn import functional
 
 import whatwhere as ww
 from tests.helpers import images, write_video
+from tests.support.training import world_objective
 from whatwhere.training import start
 from whatwhere.training.objectives.future_prediction import FuturePrediction
 from whatwhere.world import render, sample_scenes
-
-
-def made(name, recipe="default"):
-    return start.make_objective(
-        name, start.OBJECTIVES[name].resolve("tiny", recipe, {}), "world", 0
-    )
 
 
 def clips(n=4):
@@ -51,7 +46,7 @@ def test_without_change_there_is_nothing_to_win(run, level):
 @pytest.mark.parametrize("name", ["cpc", "frames"])
 @pytest.mark.parametrize("recipe", ["default", "paper"])
 def test_the_future_does_not_reach_the_prediction_nor_a_place_the_target(name, recipe):
-    objective, seen = made(name, recipe).eval(), clips()
+    objective, seen = world_objective(name, recipe=recipe).eval(), clips()
     swapped = torch.cat([seen[:, :25], seen[:, 35:], seen[:, 30:35], seen[:, 25:30]], dim=1)
     (predicted, true), (again, reversed_true) = map(objective.foresee, (seen, swapped))
     torch.testing.assert_close(again, predicted)
@@ -59,7 +54,7 @@ def test_the_future_does_not_reach_the_prediction_nor_a_place_the_target(name, r
 
 
 def test_the_default_loss_equals_its_definition():
-    objective, seen = made("cpc").eval(), clips()
+    objective, seen = world_objective("cpc").eval(), clips()
     predicted, true = (functional.normalize(v, dim=-1) for v in objective.foresee(seen))
     everywhere = predicted.flatten(0, -2) @ true.flatten(0, -2).T / 0.1
     in_time = torch.einsum("nshwc,nthwc->nhwst", predicted, true).reshape(-1, 3) / 0.05
@@ -69,9 +64,9 @@ def test_the_default_loss_equals_its_definition():
 
 
 def test_a_block_of_the_world_does_not_show_its_place_in_the_sample():
-    frames = made("cpc").data.batch(np.random.default_rng(0), 300, slice(None), held_out=False)[
-        "clips"
-    ]
+    frames = world_objective("cpc").data.batch(
+        np.random.default_rng(0), 300, slice(None), held_out=False
+    )["clips"]
     change = frames.float().diff(dim=1).abs().mean(dim=(0, 2, 3, 4))
     assert change.min() > 0.85 * change.max()
 
@@ -79,7 +74,9 @@ def test_a_block_of_the_world_does_not_show_its_place_in_the_sample():
 def test_frames_predicts_each_places_own_pixels_and_learns(tmp_path):
     seen = torch.zeros(1, 40, 16, 16, 3, dtype=torch.uint8)
     seen[0, 32, 9, 5] = 255
-    assert (made("frames").foresee(seen)[1] > 0).any(-1).nonzero().tolist() == [[0, 1, 2, 1]]
+    assert (world_objective("frames").foresee(seen)[1] > 0).any(-1).nonzero().tolist() == [
+        [0, 1, 2, 1]
+    ]
     run = ww.train("frames", out=tmp_path, preset="tiny", steps=100, validate_every=100)
     first, last = pd.read_csv(run / "metrics.csv")["val_loss"]
     assert last < 0.6 * first
@@ -114,7 +111,9 @@ def test_a_run_from_before_the_default_recipe_changed_goes_on_as_it_began(tmp_pa
         )
     config = json.loads((tmp_path / "old/config.json").read_text())
     del config["changed"]
-    config["settings"] = {key: own for key, own in config["settings"].items() if key not in plain}
+    config["settings"] = {
+        key: value for key, value in config["settings"].items() if key not in {*plain, "backbone"}
+    }
     (tmp_path / "old/config.json").write_text(json.dumps(config))
     for steps in (4, 6):
         ww.train("cpc", out=tmp_path / "old", preset="tiny", steps=steps, device="cpu")

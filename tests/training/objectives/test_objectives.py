@@ -8,12 +8,12 @@ from torch.nn import functional
 
 import whatwhere as ww
 from tests.helpers import images
+from tests.support.training import first_batch, world_objective
 from whatwhere.geometry import cameras
-from whatwhere.training import start
-from whatwhere.training.data import augment
+from whatwhere.training.data import augment, view_batches
 from whatwhere.training.data.views import WorldViews
 from whatwhere.training.loop import Loop
-from whatwhere.training.objectives import dino, simclr, view_prediction
+from whatwhere.training.objectives import dino, simclr
 
 
 def test_a_grnn_learns_correspondence_and_more_views_help(tmp_path):
@@ -42,7 +42,9 @@ def test_a_grnn_learns_correspondence_and_more_views_help(tmp_path):
         ("grnn", {"recipe": "paper"}),
         ("grnn", {"views": 3, "merge": "gru"}),
         ("simclr", {"optimizer": "lars"}),
+        ("simclr", {"backbone": "vit"}),
         ("dino", {}),
+        ("dino", {"backbone": "resnet", "recipe": "paper"}),
         ("dino", {"convolutional": True, "balanced": True, "small_views": 0}),
     ],
 )
@@ -71,9 +73,9 @@ def test_each_objective_resumes_exactly_and_its_run_is_a_model(
     torch.testing.assert_close(cut, whole, rtol=0, atol=0)
     first = load_file(tmp_path / "whole/snapshots/step-000000.safetensors")
     assert all(
-        not torch.equal(first[name], own)
-        for name, own in whole.items()
-        if name.startswith("backbone.") and own.ndim > 1
+        not torch.equal(first[name], tensor)
+        for name, tensor in whole.items()
+        if name.startswith("backbone.") and tensor.ndim > 1
     )
     assert ww.layers(tmp_path / "whole")["default"].sum() > 1
 
@@ -83,15 +85,11 @@ def test_each_objective_resumes_exactly_and_its_run_is_a_model(
     [("simclr", 2, 23.5), ("dino", 1, 21.7), ("grnn", 1, 0.365)],
 )
 def test_one_step_of_each_full_size_network(objective, batch_size, millions):
-    made = start.make_objective(
-        objective, start.OBJECTIVES[objective].resolve("full", "paper", {}), "world", 0
-    )
+    made = world_objective(objective, "full", "paper")
     assert sum(p.numel() for p in made.backbone.parameters()) / 1e6 == pytest.approx(
         millions, rel=0.01
     )
-    made(made.data.batch(np.random.default_rng(0), batch_size, slice(None), held_out=False))[
-        "loss"
-    ].backward()
+    made(first_batch(made, batch_size))["loss"].backward()
     made.update(made.make_optimizer(), 0)
     assert all(p.grad.isfinite().all() for p in made.parameters() if p.grad is not None)
     assert all(p.isfinite().all() for p in made.parameters())
@@ -116,8 +114,8 @@ def test_simclr_learns_from_an_image_folder(tmp_path):
 
 def test_mirrored_views_still_agree():
     views = WorldViews().draw(np.random.default_rng(0), 2, 96, held_out=False)
-    changed = [view_prediction._augmented(views, np.random.default_rng(seed)) for seed in range(6)]
-    mirrored = next(own for own in changed if not torch.equal(own.depth, views.depth))
+    changed = [view_batches.augment_views(views, np.random.default_rng(seed)) for seed in range(6)]
+    mirrored = next(other for other in changed if not torch.equal(other.depth, views.depth))
     points = cameras.transform(
         mirrored.poses[1], cameras.unproject(mirrored.depth[1], mirrored.intrinsics[1])
     )
@@ -150,7 +148,7 @@ def test_the_losses_equal_their_definitions():
 def test_balanced_targets_use_every_prototype_alike():
     torch.manual_seed(0)
     skewed = (torch.randn(2, 200, 5) + torch.arange(5)).softmax(-1)
-    targets = dino.balanced(skewed)
+    targets = dino.sinkhorn(skewed)
     torch.testing.assert_close(targets.sum(-1), torch.ones(2, 200))
     torch.testing.assert_close(targets.mean((0, 1)), torch.full((5,), 0.2), atol=0.01, rtol=0)
 

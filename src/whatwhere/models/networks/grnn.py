@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, ClassVar, Literal
 
 import torch
 from torch import Tensor, nn
@@ -13,25 +13,19 @@ from whatwhere._utils.errors import InputError
 from whatwhere.geometry import cameras, grids
 from whatwhere.models.model import Model
 from whatwhere.models.networks import sparse
+from whatwhere.models.networks.backbone import Backbone
 from whatwhere.models.networks.gru import ConvGRU
 from whatwhere.models.networks.norm import BatchNorm, conv_norm, folded
 
 FIELD_OF_VIEW = 60.0
+"""In degrees, assumed of an image that has no camera."""
 MAX_READ_VALUES = 200_000
-_STAGES = (
-    "block1",
-    "pool1",
-    "block2",
-    "block3",
-    "block4",
-    "pool2",
-    "block5",
-    "block6",
-    "block7",
-    "projection",
-)
-LAYERS = (*_STAGES, "features", "occupancy")
-_SPARSE_FROM, _N_SPARSE_STAGES = 96, 5
+_STAGES = ("block1", "pool1", "block2", "block3", "block4", "pool2", "block5", "block6", "block7")
+LAYERS = (*_STAGES, "projection", "features", "occupancy")
+_N_INPUT_CHANNELS = 4
+"""Occupancy, then colour."""
+_SMALLEST_SPARSE_GRID = 96
+_N_SPARSE_STAGES = 5
 
 
 @dataclass(frozen=True)
@@ -54,139 +48,164 @@ class Architecture:
 
 
 class Block(nn.Module):
+    """A residual block of two 3 x 3 x 3 convolutions."""
+
     def __init__(self, n_in: int, width: int) -> None:
         super().__init__()
-        self.conv1, self.norm1 = nn.Conv3d(n_in, width, 3, padding=1), BatchNorm(width)
-        self.conv2, self.norm2 = nn.Conv3d(width, width, 3, padding=1), BatchNorm(width)
+        self.conv1 = nn.Conv3d(n_in, width, 3, padding=1)
+        self.norm1 = BatchNorm(width)
+        self.conv2 = nn.Conv3d(width, width, 3, padding=1)
+        self.norm2 = BatchNorm(width)
         self.skip = nn.Conv3d(n_in, width, 1) if n_in != width else None
         self.skip_norm = BatchNorm(width) if n_in != width else None
 
-    def _skipped(self, x: Tensor) -> Tensor:
-        return (
-            x
-            if self.skip is None or self.skip_norm is None
-            else conv_norm(self.skip, self.skip_norm, x)
-        )
-
     def forward(self, x: Tensor) -> Tensor:
-        branch = conv_norm(self.conv2, self.norm2, conv_norm(self.conv1, self.norm1, x).relu_())
-        return branch.add_(self._skipped(x)).relu_()
+        branch = conv_norm(self.conv1, self.norm1, x).relu_()
+        branch = conv_norm(self.conv2, self.norm2, branch)
+        return branch.add_(self._shortcut(x)).relu_()
 
     def unpadded(self, tiles: Tensor, inside: Tensor) -> Tensor:
-        """In evaluation, on tiles with a rim of two voxels, which may lie outside the grid."""
+        """Evaluate tiles that have a margin of two voxels, which may lie outside the grid."""
         branch = functional.conv3d(tiles, *folded(self.conv1, *self.norm1.running_affine())).relu_()
+        # Outside the grid, the second convolution must see its zero padding.
         branch.mul_(inside[..., 1:-1, 1:-1, 1:-1])
         branch = functional.conv3d(branch, *folded(self.conv2, *self.norm2.running_affine()))
-        return branch.add_(self._skipped(tiles[..., 2:-2, 2:-2, 2:-2])).relu_()
+        return branch.add_(self._shortcut(tiles[..., 2:-2, 2:-2, 2:-2])).relu_()
+
+    def _shortcut(self, x: Tensor) -> Tensor:
+        if self.skip is None or self.skip_norm is None:
+            return x
+        return conv_norm(self.skip, self.skip_norm, x)
 
 
 class Encoder(nn.Sequential):
+    """A 3D ResNet: (n, 4, grid, grid, grid) to (n, width, grid / 4, grid / 4, grid / 4)."""
+
     def __init__(self, width: int) -> None:
         super().__init__()
-        for name in _STAGES[:-1]:
-            self.add_module(
-                name,
-                nn.MaxPool3d(2)
-                if name.startswith("pool")
-                else Block(width if len(self) else 4, width),
-            )
-        self.add_module(_STAGES[-1], nn.Conv3d(width, width, 1))
+        n_in = _N_INPUT_CHANNELS
+        for name in _STAGES:
+            stage = nn.MaxPool3d(2) if name.startswith("pool") else Block(n_in, width)
+            self.add_module(name, stage)
+            n_in = width
+        self.add_module("projection", nn.Conv3d(width, width, 1))
 
     def stages(self, grid: Tensor) -> Iterator[Tensor | sparse.Tiled]:
-        """Each stage's output for one grid. In evaluation, a large grid's empty space is skipped."""
-        n_sparse = 0 if self.training or grid.shape[-1] < _SPARSE_FROM else _N_SPARSE_STAGES
-        changed, empty = (
-            grid[:, 0] > 0,
-            grid.new_zeros(1, *[sparse.EMPTY_SIZE] * 3, 4).movedim(-1, 1),
-        )
+        """Yield each stage's output for one grid. Evaluation skips a large grid's empty space."""
+        is_sparse = not self.training and grid.shape[-1] >= _SMALLEST_SPARSE_GRID
+        changed = grid[:, 0] > 0
+        side = sparse.EMPTY_SIZE
+        empty = grid.new_zeros(1, side, side, side, _N_INPUT_CHANNELS).movedim(-1, 1)
         x: Tensor | sparse.Tiled = grid
         for index, stage in enumerate(self):
-            if index < n_sparse and isinstance(stage, Block):
-                changed, empty = sparse.spread(changed), stage(empty)
-                x = sparse.on_tiles(
-                    stage.unpadded, x if isinstance(x, Tensor) else x.dense(), changed, empty
-                )
+            if is_sparse and index < _N_SPARSE_STAGES and isinstance(stage, Block):
+                changed = sparse.dilate(changed)
+                empty = stage(empty)
+                if isinstance(x, sparse.Tiled):
+                    x = x.dense()
+                x = sparse.on_tiles(stage.unpadded, x, changed, empty)
             elif isinstance(x, sparse.Tiled):
-                x, empty = x.dense(stage), stage(empty)
-                changed = changed.view(1, *(x.shape[-1], 2) * 3).any(dim=(2, 4, 6))
+                # Each series of sparse blocks ends in max pooling.
+                x = x.dense(stage)
+                empty = stage(empty)
+                changed = sparse.any_in_cells(changed, 2)[None]
             else:
                 x = stage(x)
             yield x
 
 
-def shrunk(x: Tensor | sparse.Tiled) -> Tensor:
-    """A layer as it is read: averaged by two until it has at most `MAX_READ_VALUES`."""
-    n_channels, size = (
-        (x.shape[1], x.shape[-1]) if isinstance(x, Tensor) else (x.tiles.shape[1], x.size)
-    )
+def downsample(layer: Tensor | sparse.Tiled) -> Tensor:
+    """Average pool a layer by a power of two, so that it has at most `MAX_READ_VALUES`."""
+    if isinstance(layer, Tensor):
+        factor = _pooling_factor(layer.shape[1], layer.shape[-1])
+        return functional.avg_pool3d(layer, factor) if factor > 1 else layer
+    factor = min(_pooling_factor(layer.tiles.shape[1], layer.size), sparse.TILE)
+    return downsample(layer.dense(lambda tiles: functional.avg_pool3d(tiles, factor)))
+
+
+def _pooling_factor(n_channels: int, size: int) -> int:
     factor = 1
     while n_channels * (size // factor) ** 3 > MAX_READ_VALUES:
         factor *= 2
-    if isinstance(x, sparse.Tiled):
-        return shrunk(x.dense(lambda part: functional.avg_pool3d(part, min(factor, sparse.TILE))))
-    return functional.avg_pool3d(x, factor) if factor > 1 else x
+    return factor
 
 
-class GRNN(nn.Module):
+class GRNN(Backbone):
+    """Turns an RGB-D view into a voxel grid of features, and merges the grids of several views."""
+
+    input_kind = "RGB-D views"
+    architecture_class = Architecture
+    presets: ClassVar[dict[str, dict[str, Any]]] = {
+        "tiny": {"grid": 32, "width": 8, "size": 48},
+        "laptop": {"grid": 96, "width": 16, "size": 160},
+    }
+
     def __init__(self, architecture: Architecture) -> None:
-        super().__init__()
-        self.architecture, width = architecture, architecture.width
-        self.encoder, self.occupancy_head = Encoder(width), nn.Conv3d(width, 1, 1)
-        self.gru = (
-            ConvGRU(width, nn.Conv3d, kernel=3, drop=0.0) if architecture.merge == "gru" else None
-        )
+        super().__init__(architecture)
+        width = architecture.width
+        self.n_features = width
+        self.encoder = Encoder(width)
+        self.occupancy_head = nn.Conv3d(width, 1, 1)
+        uses_gru = architecture.merge == "gru"
+        self.gru = ConvGRU(width, nn.Conv3d, kernel=3, drop=0.0) if uses_gru else None
         for name in LAYERS:
             self.add_module(name, nn.Identity())
 
     def encode(self, colour: Tensor, depth: Tensor, intrinsics: Tensor, cube: Tensor) -> Tensor:
-        """(n, width, grid / 4, ...) for n views, each in its own cube; not yet of unit length."""
+        """Encode n views, each in its cube: (n, width, *voxels), not yet of unit length."""
         with torch.autocast(depth.device.type, enabled=False):
             grid = grids.voxelize(colour, depth, intrinsics, cube, self.architecture.grid)
         return self.encoder(grid).float()
 
     def remember(self, features: Tensor, seen: Tensor) -> Tensor:
-        """Merge (n, n_views, width, ...) features that are already in one frame.
+        """Merge features, (n, n_views, width, *voxels), that are already in one frame.
 
-        `seen`, (n, n_views, 1, ...), says which voxels each view has anything to say about.
+        `seen`, (n, n_views, 1, *voxels), marks the voxels that each view sees.
         """
+        n_views = seen.shape[1]
         if self.gru is None:
             # Where no view sees, the first one's guess stands.
-            weights = seen + 1e-3 * (torch.arange(seen.shape[1]).to(features) == 0).view(
-                -1, 1, 1, 1, 1
-            )
+            is_first = torch.arange(n_views, device=seen.device) == 0
+            weights = seen + 1e-3 * is_first.view(-1, 1, 1, 1, 1)
             return (features * weights).sum(dim=1) / weights.sum(dim=1)
         state = features[:, 0]
-        for view, mask in zip(features.unbind(1)[1:], seen.unbind(1)[1:], strict=True):
-            state = torch.where(mask, self.gru(view, state).float(), state)
+        for view in range(1, n_views):
+            updated = self.gru(features[:, view], state).float()
+            state = torch.where(seen[:, view], updated, state)
         return state
 
     def grids_of(self, rgbd: Tensor) -> Tensor:
-        """From (n, 4, H, W) images: colour from 0 to 1, then depth in any unit."""
-        colour, depth = rgbd[:, :3], rgbd[:, 3]
-        intrinsics = (
-            cameras.from_field_of_view(FIELD_OF_VIEW, *depth.shape[1:])
-            .to(depth)
-            .expand(len(depth), 3, 3)
-        )
-        cubes = grids.cube_at(*grids.fit(depth, intrinsics, tight=self.architecture.tight))
+        """Voxelize (n, 4, H, W) images: colour from 0 to 1, then depth in any unit."""
+        colour = rgbd[:, :3]
+        depth = rgbd[:, 3]
+        intrinsics = cameras.from_field_of_view(FIELD_OF_VIEW, *depth.shape[1:])
+        intrinsics = intrinsics.to(depth).expand(len(depth), 3, 3)
+        centres, sides = grids.fit(depth, intrinsics, tight=self.architecture.tight)
+        cubes = grids.cube_at(centres, sides)
         return grids.voxelize(colour, depth, intrinsics, cubes, self.architecture.grid)
 
+    def feature_map(self, inputs: Tensor) -> Tensor:
+        with torch.autocast(inputs.device.type, enabled=False):
+            grid = self.grids_of(inputs)
+        return self.encoder(grid)
+
     def forward(self, rgbd: Tensor) -> Tensor:
-        """Passes each of `LAYERS` through the submodule of its name, where it can be read."""
-        layers = [self.get_submodule(name) for name in LAYERS]
+        """Pass each of `LAYERS` through the submodule of its name, where a hook can read it."""
+        by_layer: dict[str, list[Tensor]] = {name: [] for name in LAYERS}
         # One image at a time: the first block's output alone can take hundreds of megabytes.
-        each = [[shrunk(x) for x in self.layers_of(self.grids_of(one))] for one in rgbd.split(1)]
-        return [
-            layer(torch.cat(own))
-            for layer, own in zip(layers, zip(*each, strict=True), strict=True)
-        ][-2]
+        for image in rgbd.split(1):
+            for name, layer in zip(LAYERS, self.layers_of(self.grids_of(image)), strict=True):
+                by_layer[name].append(downsample(layer))
+        outputs = {name: self.get_submodule(name)(torch.cat(by_layer[name])) for name in LAYERS}
+        return outputs["features"]
 
     def layers_of(self, grid: Tensor) -> Iterator[Tensor | sparse.Tiled]:
-        """The `LAYERS` of one grid, at full size."""
-        for x in self.encoder.stages(grid):
-            yield x
-        assert isinstance(x, Tensor)
-        yield (features := functional.normalize(x, dim=1))
+        """Yield the `LAYERS` of one grid, at full size."""
+        for output in self.encoder.stages(grid):
+            yield output
+        assert isinstance(output, Tensor)
+        features = functional.normalize(output, dim=1)
+        yield features
         yield self.occupancy_head(features).sigmoid()
 
     def as_model(self, name: str) -> Model:
@@ -201,3 +220,7 @@ class GRNN(nn.Module):
             depth=self.architecture.inverse_depth,
             citation=references.SARCH,
         )
+
+    @staticmethod
+    def bytes_per_input(architecture: Architecture) -> float:
+        return 4 * 11 * architecture.width * architecture.grid**3

@@ -1,4 +1,4 @@
-"""Batch normalisation over all processes, merged into the convolution before it where that pays."""
+"""Batch norm over all processes, folded into the convolution before it where that is quicker."""
 
 from typing import Any
 
@@ -17,27 +17,30 @@ class BatchNorm(nn.modules.batchnorm._BatchNorm):
     def forward(self, input: Tensor) -> Tensor:
         if not self.training or n_processes() == 1:
             return super().forward(input)
-        variance, mean = torch.var_mean(input.float(), [0, *range(2, input.ndim)], correction=0)
-        shape = (-1, *[1] * (input.ndim - 2))
+        all_but_channels = [0, *range(2, input.ndim)]
+        variance, mean = torch.var_mean(input.float(), all_but_channels, correction=0)
         scale, shift = self.affine_for(mean, variance, input.numel() // len(mean))
+        shape = [-1] + [1] * (input.ndim - 2)
         return torch.addcmul(shift.view(shape), input, scale.view(shape)).to(input.dtype)
 
     def affine_for(self, mean: Tensor, variance: Tensor, count: int) -> tuple[Tensor, Tensor]:
-        """The scale and shift for a training batch, from this process's share of it."""
-        overall = mean_over_processes(mean)
-        variance, count = (
-            mean_over_processes(variance + (mean - overall) ** 2),
-            count * n_processes(),
-        )
+        """Compute a training batch's scale and shift, and update the running statistics.
+
+        `mean` and `variance`, (n_channels,), are over this process's `count` values a channel.
+        """
+        batch_mean = mean_over_processes(mean)
+        batch_variance = mean_over_processes(variance + (mean - batch_mean) ** 2)
+        batch_count = count * n_processes()
+        momentum = self.momentum or 0.0
         with torch.no_grad():
-            self.get_buffer("running_mean").lerp_(overall, self.momentum or 0.0)
-            self.get_buffer("running_var").lerp_(
-                variance * count / (count - 1), self.momentum or 0.0
-            )
+            unbiased_variance = batch_variance * batch_count / (batch_count - 1)
+            self.get_buffer("running_mean").lerp_(batch_mean, momentum)
+            self.get_buffer("running_var").lerp_(unbiased_variance, momentum)
             self.get_buffer("num_batches_tracked").add_(1)
-        return self._affine(overall, variance)
+        return self._affine(batch_mean, batch_variance)
 
     def running_affine(self) -> tuple[Tensor, Tensor]:
+        """Compute the scale and shift that are applied in evaluation."""
         return self._affine(self.get_buffer("running_mean"), self.get_buffer("running_var"))
 
     def _affine(self, mean: Tensor, variance: Tensor) -> tuple[Tensor, Tensor]:
@@ -47,8 +50,8 @@ class BatchNorm(nn.modules.batchnorm._BatchNorm):
         return self.weight * scale, self.bias - mean * self.weight * scale
 
 
-class _Moments(torch.autograd.Function):
-    """The mean and the covariance of the rows of a matrix."""
+class _MeanAndCovariance(torch.autograd.Function):
+    """Of the rows of a matrix. The backward pass needs no centred copy of them."""
 
     @staticmethod
     def forward(context: Any, rows: Tensor) -> tuple[Tensor, Tensor]:
@@ -58,47 +61,50 @@ class _Moments(torch.autograd.Function):
         return mean, centred.T @ centred / len(rows)
 
     @staticmethod
-    def backward(context: Any, of_mean: Tensor, of_covariance: Tensor) -> Tensor:
+    def backward(context: Any, mean_gradient: Tensor, covariance_gradient: Tensor) -> Tensor:
         rows, mean = context.saved_tensors
-        spread = (of_covariance + of_covariance.T) / len(rows)
-        return torch.addmm(of_mean / len(rows) - mean @ spread, rows, spread)
+        symmetric = (covariance_gradient + covariance_gradient.T) / len(rows)
+        return torch.addmm(mean_gradient / len(rows) - mean @ symmetric, rows, symmetric)
 
 
-def is_watched(*modules: nn.Module) -> bool:
-    """Whether a hook, or a replaced `forward`, needs one of these to run on its own."""
-    everywhere = (
-        nn.modules.module._global_forward_hooks or nn.modules.module._global_forward_pre_hooks
-    )
+def is_hooked(*modules: nn.Module) -> bool:
+    """Whether a hook, or a replaced `forward`, needs one of these modules to be called as it is."""
+    if nn.modules.module._global_forward_hooks or nn.modules.module._global_forward_pre_hooks:
+        return True
     return any(
-        everywhere
-        or module._forward_hooks
-        or module._forward_pre_hooks
-        or "forward" in vars(module)
+        module._forward_hooks or module._forward_pre_hooks or "forward" in vars(module)
         for module in modules
     )
 
 
 def conv_norm(conv: nn.Conv3d, norm: BatchNorm, x: Tensor) -> Tensor:
-    """``norm(conv(x))``, as one convolution where the norm's statistics can be had beforehand."""
-    widens = conv.kernel_size == (1, 1, 1) and conv.out_channels > conv.in_channels
-    if is_watched(conv, norm) or (norm.training and (not widens or x.dtype != conv.weight.dtype)):
+    """Compute ``norm(conv(x))``, as one convolution if the norm's statistics can be known first."""
+    if is_hooked(conv, norm):
         return norm(conv(x))
-    if norm.training:
-        # The output is linear in the input, so its statistics follow from the narrower input's.
-        rows, weight = x.movedim(1, -1).flatten(0, -2), conv.weight.flatten(1)
-        mean, covariance = _Moments.apply(rows)
-        scale, shift = norm.affine_for(
-            weight @ mean + (0 if conv.bias is None else conv.bias),
-            (weight @ covariance * weight).sum(dim=1),
-            len(rows),
-        )
-    else:
+    widens = conv.kernel_size == (1, 1, 1) and conv.out_channels > conv.in_channels
+    if not norm.training:
         scale, shift = norm.running_affine()
+    elif widens and x.dtype == conv.weight.dtype:
+        scale, shift = _affine_from_input(conv, norm, x)
+    else:
+        return norm(conv(x))
     return conv._conv_forward(x, *folded(conv, scale, shift))
 
 
+def _affine_from_input(conv: nn.Conv3d, norm: BatchNorm, x: Tensor) -> tuple[Tensor, Tensor]:
+    """A pointwise convolution is linear, so its output's statistics follow from its input's."""
+    rows = x.movedim(1, -1).flatten(0, -2)  # (n_positions, n_in)
+    weight = conv.weight.flatten(1)  # (n_out, n_in)
+    input_mean, input_covariance = _MeanAndCovariance.apply(rows)
+    mean = weight @ input_mean
+    if conv.bias is not None:
+        mean = mean + conv.bias
+    variance = (weight @ input_covariance * weight).sum(dim=1)
+    return norm.affine_for(mean, variance, len(rows))
+
+
 def folded(conv: nn.Conv3d, scale: Tensor, shift: Tensor) -> tuple[Tensor, Tensor]:
-    """The weight and bias that give `conv`'s output scaled and shifted."""
-    return conv.weight * scale.view(
-        -1, 1, 1, 1, 1
-    ), shift if conv.bias is None else shift + scale * conv.bias
+    """Compute the weight and bias that give the convolution's output scaled and shifted."""
+    weight = conv.weight * scale.view(-1, 1, 1, 1, 1)
+    bias = shift if conv.bias is None else shift + scale * conv.bias
+    return weight, bias

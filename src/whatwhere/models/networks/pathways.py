@@ -2,6 +2,7 @@
 
 import functools
 from dataclasses import dataclass
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -10,11 +11,13 @@ from whatwhere._kernels import fused_block
 from whatwhere._utils import references
 from whatwhere._utils.errors import InputError
 from whatwhere.models.model import Model
-from whatwhere.models.networks.norm import BatchNorm, conv_norm, folded, is_watched
+from whatwhere.models.networks.backbone import Backbone
+from whatwhere.models.networks.norm import BatchNorm, conv_norm, folded, is_hooked
 from whatwhere.models.networks.stem import Stem
 from whatwhere.models.seeding import seeded
 
 BLOCK_FRAMES = 5
+"""The network sees a video in blocks of this many frames."""
 BRANCH_DROP = 0.2
 CHANNEL_DROP = 0.1
 
@@ -23,7 +26,7 @@ CHANNEL_DROP = 0.1
 class Architecture:
     pathways: int = 2
     depth: int = 10
-    """Blocks in each pathway."""
+    """Residual blocks in each pathway."""
     width: int = 256
     """Shared out among the pathways. Together they give half this many channels."""
     size: int = 64
@@ -40,14 +43,19 @@ class Architecture:
 
 
 class Block(nn.Module):
-    def __init__(self, n_in: int, width: int, n_taps: int) -> None:
+    """A bottleneck residual block, whose first convolution spans `kernel_frames` frames."""
+
+    def __init__(self, n_in: int, width: int, kernel_frames: int) -> None:
         super().__init__()
-        inner, n_out = width // 8, width // 2
-        self.conv1 = nn.Conv3d(n_in, inner, (n_taps, 1, 1), padding=(n_taps // 2, 0, 0), bias=False)
-        self.norm1 = BatchNorm(inner)
-        self.conv2 = nn.Conv3d(inner, inner, (1, 3, 3), padding=(0, 1, 1), bias=False)
-        self.norm2 = BatchNorm(inner)
-        self.conv3 = nn.Conv3d(inner, n_out, 1, bias=False)
+        n_inner = width // 8
+        n_out = width // 2
+        self.conv1 = nn.Conv3d(
+            n_in, n_inner, (kernel_frames, 1, 1), padding=(kernel_frames // 2, 0, 0), bias=False
+        )
+        self.norm1 = BatchNorm(n_inner)
+        self.conv2 = nn.Conv3d(n_inner, n_inner, (1, 3, 3), padding=(0, 1, 1), bias=False)
+        self.norm2 = BatchNorm(n_inner)
+        self.conv3 = nn.Conv3d(n_inner, n_out, 1, bias=False)
         self.norm3 = BatchNorm(n_out)
         self.skip = nn.Conv3d(n_in, n_out, 1, bias=False) if n_in != n_out else None
         self.skip_norm = BatchNorm(n_out) if n_in != n_out else None
@@ -58,40 +66,53 @@ class Block(nn.Module):
                 nn.init.normal_(module.weight, -0.009, 0.152)
 
     def forward(self, x: Tensor) -> Tensor:
-        pairs = [(self.conv1, self.norm1), (self.conv2, self.norm2), (self.conv3, self.norm3)]
-        pairs += [(self.skip, self.skip_norm)] if self.skip and self.skip_norm else []
-        if self._is_only_evaluated() and fused_block.suits(x, [conv for conv, _ in pairs]):
-            return fused_block.run(
-                x, [folded(conv, *norm.running_affine()) for conv, norm in pairs]
-            )
+        layers = [(self.conv1, self.norm1), (self.conv2, self.norm2), (self.conv3, self.norm3)]
+        if self.skip is not None and self.skip_norm is not None:
+            layers.append((self.skip, self.skip_norm))
+        if self._can_fuse() and fused_block.suits(x, [conv for conv, _ in layers]):
+            weights = [folded(conv, *norm.running_affine()) for conv, norm in layers]
+            return fused_block.run(x, weights)
+
         branch = conv_norm(self.conv1, self.norm1, x).relu_()
         branch = conv_norm(self.conv2, self.norm2, branch).relu_()
         branch = conv_norm(self.conv3, self.norm3, branch)
         if self.skip is not None and self.skip_norm is not None:
             x = conv_norm(self.skip, self.skip_norm, x)
         if self.training and self.drop.p:
-            return torch.addcmul(x, branch, self.drop(x.new_ones(len(x), 1, 1, 1, 1))).relu_()
+            # Stochastic depth: a sample loses the whole branch, or none of it.
+            kept = self.drop(x.new_ones(len(x), 1, 1, 1, 1))
+            return torch.addcmul(x, branch, kept).relu_()
         return branch.add_(x).relu_()
 
-    def _is_only_evaluated(self) -> bool:
-        training = torch.is_grad_enabled() or any(part.training for part in self.modules())
-        return not training and not is_watched(*self.children())
+    def _can_fuse(self) -> bool:
+        """The fused kernel gives no gradients, batch statistics or inner outputs."""
+        if torch.is_grad_enabled() or any(module.training for module in self.modules()):
+            return False
+        return not is_hooked(*self.children())
 
 
-class PathwayNetwork(nn.Module):
-    """(n, 3, T, H, W) to (n, width / 2, T, H / 4, W / 4)."""
+class PathwayNetwork(Backbone):
+    """(n, 3, n_frames, H, W) to (n, width / 2, n_frames, H / 4, W / 4)."""
+
+    input_kind = "clips"
+    architecture_class = Architecture
+    presets: ClassVar[dict[str, dict[str, Any]]] = {
+        "tiny": {"depth": 1, "width": 32, "size": 16},
+        "laptop": {"depth": 5, "size": 32},
+    }
 
     def __init__(self, architecture: Architecture) -> None:
-        super().__init__()
-        self.architecture = architecture
+        super().__init__(architecture)
+        self.n_features = architecture.width // 2
         width = architecture.width // architecture.pathways
         self.stem = Stem(width)
-        self.pathway_names = [f"path{p + 1}" for p in range(architecture.pathways)]
+        self.pathway_names = [f"path{index + 1}" for index in range(architecture.pathways)]
         for name in self.pathway_names:
             pathway = nn.Sequential()
-            for b in range(architecture.depth):
-                block = Block(width // 2 if b else width, width, n_taps=3 if b % 2 else 1)
-                pathway.add_module(f"block{b + 1}", block)
+            for index in range(architecture.depth):
+                n_in = width if index == 0 else width // 2
+                block = Block(n_in, width, kernel_frames=3 if index % 2 else 1)
+                pathway.add_module(f"block{index + 1}", block)
             self.add_module(name, pathway)
         self.drop = nn.Dropout3d(CHANNEL_DROP)
 
@@ -100,29 +121,36 @@ class PathwayNetwork(nn.Module):
         merged = torch.cat([self.get_submodule(name)(shared) for name in self.pathway_names], dim=1)
         return self.drop(merged) if self.training else merged
 
-    def averaged(self, clips: Tensor) -> Tensor:
-        """The output averaged over time, (n, width / 2, H / 4, W / 4), without making it whole."""
-        shared = self.stem(clips)
-        ends = [
+    def feature_map(self, inputs: Tensor) -> Tensor:
+        """Average the output over time: (n, n_features, H / 4, W / 4)."""
+        shared = self.stem(inputs)
+        # Averaged before they are joined, and with channels last: both save memory traffic.
+        averages = [
             self.get_submodule(name)(shared).movedim(1, -1).mean(dim=1)
             for name in self.pathway_names
         ]
-        return self.drop(torch.cat(ends, dim=-1).movedim(-1, 1)[:, :, None])[:, :, 0]
+        merged = torch.cat(averages, dim=-1).movedim(-1, 1)
+        return self.drop(merged.unsqueeze(2)).squeeze(2)
 
     def as_model(self, name: str) -> Model:
         blocks = [layer for layer, module in self.named_modules() if isinstance(module, Block)]
-        size = self.architecture.size
         return Model(
             self,
             name=name,
             frames=BLOCK_FRAMES,
-            size=size,
+            size=self.architecture.size,
             layers=["stem", *blocks],
             citation=references.BAKHTIARI,
             untrained=functools.partial(untrained, self.architecture),
         )
 
+    @staticmethod
+    def bytes_per_input(architecture: Architecture) -> float:
+        n_maps = 16 / architecture.pathways + architecture.depth + 1
+        return 4 * BLOCK_FRAMES * architecture.width * n_maps * (architecture.size // 4) ** 2
+
 
 def untrained(architecture: Architecture, seed: int) -> PathwayNetwork:
+    """Build the network with random weights."""
     with seeded(seed):
         return PathwayNetwork(architecture)

@@ -6,67 +6,72 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from whatwhere._kernels import stem_pool as stem_pool
-from whatwhere.models.networks.norm import BatchNorm, is_watched
+from whatwhere._kernels import stem_pool
+from whatwhere.models.networks.norm import BatchNorm, is_hooked
 
-_POOL = ([3, 3], [2, 2], [1, 1])
-"""Kernel, stride and padding."""
-_LEAK = 0.1
+_NEGATIVE_SLOPE = 0.1
 
 
-class TurnedConv(nn.Conv3d):
-    """Each learned filter is applied at four quarter turns."""
+class RotatedConv(nn.Conv3d):
+    """A convolution that applies each learned filter at four rotations, 90 degrees apart."""
 
     def __init__(self, width: int) -> None:
         super().__init__(3, width // 4, (5, 7, 7), stride=(1, 2, 2), padding=(2, 3, 3), bias=False)
 
     def frames(self, clips: Tensor) -> Tensor:
-        """(n * T, width, H / 2, W / 2): a 2D convolution, with neighbours in time as channels."""
-        n_frames, n_taps = clips.shape[2], self.kernel_size[0]
-        bank = torch.cat([self.weight.rot90(turns, (3, 4)) for turns in range(4)])
-        padded = functional.pad(clips.movedim(1, -1), (0, 0, 0, 0, 0, 0, n_taps // 2, n_taps // 2))
-        taps = [padded[:, tap : tap + n_frames] for tap in range(n_taps)]
+        """(n, 3, n_frames, H, W) to (n * n_frames, width, H / 2, W / 2).
+
+        It is computed as a 2D convolution, with a frame's neighbours in time as channels.
+        """
+        n_frames = clips.shape[2]
+        kernel_frames = self.kernel_size[0]
+        margin = kernel_frames // 2
+        padded = functional.pad(clips.movedim(1, -1), (0, 0, 0, 0, 0, 0, margin, margin))
+        neighbours = [padded[:, lag : lag + n_frames] for lag in range(kernel_frames)]
         # A sixteenth, empty channel suits vector units and tensor cores.
-        stacked = torch.cat([*taps, torch.zeros_like(taps[0][..., :1])], dim=-1).flatten(0, 1)
-        filters = functional.pad(bank.transpose(1, 2).flatten(1, 2), (0, 0, 0, 0, 0, 1))
-        return functional.conv2d(stacked.movedim(-1, 1), filters, None, 2, 3)
+        empty_channel = torch.zeros_like(neighbours[0][..., :1])
+        stacked = torch.cat([*neighbours, empty_channel], dim=-1).flatten(0, 1)
+
+        rotated = torch.cat([self.weight.rot90(turns, (3, 4)) for turns in range(4)])
+        filters = functional.pad(rotated.transpose(1, 2).flatten(1, 2), (0, 0, 0, 0, 0, 1))
+        return functional.conv2d(stacked.movedim(-1, 1), filters, stride=2, padding=3)
 
     def forward(self, clips: Tensor) -> Tensor:
         return self.frames(clips).unflatten(0, (len(clips), -1)).transpose(1, 2)
 
 
 class Stem(nn.Module):
-    """Convolution, norm, leaky ReLU and max pool.
+    """Convolution, batch norm, leaky ReLU and max pooling.
 
-    The ReLU keeps order, and so does the norm once its signs are taken out. On a CPU both
-    follow the pool, on a quarter of the values.
+    The ReLU is monotonic, and so is the norm once its signs are taken out. On a CPU both are
+    therefore applied after the pooling, to a quarter of the values.
     """
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.conv = TurnedConv(width)
+        self.conv = RotatedConv(width)
         self.norm = BatchNorm(width)
 
     def forward(self, clips: Tensor) -> Tensor:
-        watched = is_watched(self.conv, self.norm)
-        if not watched and stem_pool.suits(clips, self.conv.weight):
-            return functional.leaky_relu_(self._pooled_then_normed(clips), _LEAK)
-        if watched:
+        if is_hooked(self.conv, self.norm):
             frames = self.norm(self.conv(clips)).transpose(1, 2).flatten(0, 1)
+        elif stem_pool.suits(clips, self.conv.weight):
+            return functional.leaky_relu_(self._pool_then_normalise(clips), _NEGATIVE_SLOPE)
         else:
             frames = self.norm(self.conv.frames(clips))
-        pooled = functional.leaky_relu_(functional.max_pool2d(frames, *_POOL), _LEAK)
+        pooled = functional.max_pool2d(frames, kernel_size=3, stride=2, padding=1)
+        pooled = functional.leaky_relu_(pooled, _NEGATIVE_SLOPE)
         return pooled.unflatten(0, (len(clips), -1)).transpose(1, 2)
 
-    def _pooled_then_normed(self, clips: Tensor) -> Tensor:
+    def _pool_then_normalise(self, clips: Tensor) -> Tensor:
         signs = torch.where(self.norm.weight < 0, -1, 1).float()
-        highest, mean, variance = stem_pool.pool_and_moments(
+        pooled, mean, variance = stem_pool.pool_and_moments(
             clips, self.conv.weight, signs, moments=self.norm.training
         )
-        count = len(clips) * clips.shape[2] * math.prod((side + 1) // 2 for side in clips.shape[3:])
-        scale, shift = (
-            self.norm.affine_for(signs * mean, variance, count)
-            if self.norm.training
-            else self.norm.running_affine()
-        )
-        return torch.addcmul(shift.view(-1, 1, 1, 1), highest, (signs * scale).view(-1, 1, 1, 1))
+        if self.norm.training:
+            n_positions = math.prod((side + 1) // 2 for side in clips.shape[3:])
+            count = len(clips) * clips.shape[2] * n_positions
+            scale, shift = self.norm.affine_for(signs * mean, variance, count)
+        else:
+            scale, shift = self.norm.running_affine()
+        return torch.addcmul(shift.view(-1, 1, 1, 1), pooled, (signs * scale).view(-1, 1, 1, 1))

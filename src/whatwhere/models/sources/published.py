@@ -39,7 +39,7 @@ FRAME_RATE = 25 / 3
 """Every third frame of UCF101's 25 a second, as CPC was trained. The authors score the action
 networks on the same frames."""
 
-_RENAMES = [
+_RENAMES: list[tuple[str, Any]] = [
     (r"^(module\.backbone|visualnet)\.", "backbone."),
     (r"s1\.conv1", "stem.conv"),
     (r"s1\.bn1", "stem.norm"),
@@ -52,13 +52,17 @@ _RENAMES = [
     (r"^module\.agg\.cell_list\.0\.(\w+)_gate", r"gru.\1"),
     (r"^module\.network_pred", "predictor"),
 ]
+"""From the authors' names for tensors to ours, applied in turn."""
+_READ_ERRORS = (pickle.UnpicklingError, RuntimeError, EOFError, LookupError, TypeError, OSError)
 
 
 def folder() -> Path:
+    """Say where downloaded weights are kept."""
     return cache_folder() / "weights"
 
 
 def fetch(name: str) -> Path:
+    """Download one of `FILES`, unless it is there already."""
     from whatwhere._storage.download import download
 
     stem, checksum = FILES[name]
@@ -66,7 +70,8 @@ def fetch(name: str) -> Path:
 
 
 def read_weights(path: Path) -> dict[str, Tensor]:
-    """Under our names: `backbone.*`, and for CPC `gru.*` and `predictor.*`."""
+    """Read a checkpoint's tensors under our names: `backbone.*`, and for CPC `gru.*` and `predictor.*`."""
+    # The checkpoints hold a NumPy scalar, pickled by NumPy 1.
     scalar = np.float64(0).__reduce__()[0]
     allowed: list[Any] = [
         (scalar, "numpy.core.multiarray.scalar"),
@@ -76,21 +81,15 @@ def read_weights(path: Path) -> dict[str, Tensor]:
     try:
         with torch.serialization.safe_globals(allowed):
             stored = torch.load(path, map_location="cpu", weights_only=True)["state_dict"]
-        weights = {}
-        for name, tensor in stored.items():
-            for pattern, replacement in _RENAMES:
-                name = re.sub(pattern, replacement, name)  # type: ignore[call-overload]
-            weights[name] = tensor
-    except (
-        pickle.UnpicklingError,
-        RuntimeError,
-        EOFError,
-        LookupError,
-        TypeError,
-        OSError,
-    ) as error:
+        return {_rename(name): tensor for name, tensor in stored.items()}
+    except _READ_ERRORS as error:
         raise _not_published(path) from error
-    return weights
+
+
+def _rename(name: str) -> str:
+    for pattern, replacement in _RENAMES:
+        name = re.sub(pattern, replacement, name)
+    return name
 
 
 class PublishedNetwork(PathwayNetwork):
@@ -105,6 +104,7 @@ class PublishedNetwork(PathwayNetwork):
 
 
 def network_from(weights: dict[str, Tensor], path: Path) -> PublishedNetwork:
+    """Build the network for the `read_weights` of the checkpoint at `path`."""
     backbone = backbone_weights(weights)
     n_pathways = len({name.split(".")[0] for name in backbone if name.startswith("path")})
     try:

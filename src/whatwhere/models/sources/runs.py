@@ -2,8 +2,8 @@
 
 import contextlib
 import json
-from collections.abc import Callable, Mapping
-from dataclasses import fields, replace
+from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +15,8 @@ from whatwhere._storage.atomic import atomic_path
 from whatwhere._utils.errors import InputError, first_line
 from whatwhere._utils.vocabulary import WORLD
 from whatwhere.models.model import Model
-from whatwhere.models.networks import grnn, image_networks, pathways
-from whatwhere.models.seeding import seeded
+from whatwhere.models.networks.backbone import Backbone
+from whatwhere.models.networks.backbones import BACKBONES, new_backbone
 
 FORMAT = 1
 WEIGHTS = "model.safetensors"
@@ -25,25 +25,9 @@ BACKBONE = "backbone."
 ACTION_PAPER_INPUT = {"mean": 123 / 255, "std": 75 / 255}
 """How Bakhtiari et al. (2021) normalise the stimuli for their action-recognition networks."""
 
-NETWORKS: dict[str, tuple[Any, Callable[[Any], Any]]] = {
-    "pathways": (pathways.Architecture, pathways.PathwayNetwork),
-    "grnn": (grnn.Architecture, grnn.GRNN),
-    "resnet": (image_networks.ResNetArchitecture, image_networks.ResNet),
-    "vit": (image_networks.ViTArchitecture, image_networks.ViT),
-}
-"""Each kind of backbone: the dataclass that describes it, and the module."""
-
-
-def new_backbone(network: str, settings: Mapping[str, Any], seed: int) -> Any:
-    """As training starts. Of `settings`, those that are part of the architecture are used."""
-    describe, make = NETWORKS[network]
-    with seeded(seed):
-        return make(
-            describe(**{f.name: settings[f.name] for f in fields(describe) if f.name in settings})
-        )
-
 
 def save_tensors(path: Path, tensors: Mapping[str, Tensor], description: Mapping[str, Any]) -> None:
+    """Write a weights file atomically."""
     plain = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
     metadata = {"whatwhere": json.dumps({"format": FORMAT, **description})}
     with atomic_path(path) as part:
@@ -51,6 +35,7 @@ def save_tensors(path: Path, tensors: Mapping[str, Tensor], description: Mapping
 
 
 def load_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    """Read a weights file's tensors and its description."""
     try:
         with safetensors.safe_open(path, "pt") as file:
             description = json.loads((file.metadata() or {})["whatwhere"])
@@ -67,15 +52,18 @@ def load_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
 
 
 def weights_file(path: Path) -> Path:
-    """Of a run folder; or `path` itself, such as a snapshot."""
+    """Find a run folder's latest weights. A file, such as a snapshot, is returned as it is."""
     if path.is_dir() and not (path / WEIGHTS).exists():
         raise InputError(f"{path} is not a run folder: it has no {WEIGHTS}.")
     return path / WEIGHTS if path.is_dir() else path
 
 
 def backbone_weights(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Pick out the backbone's tensors, under its names for them."""
     return {
-        name.removeprefix(BACKBONE): t for name, t in tensors.items() if name.startswith(BACKBONE)
+        name.removeprefix(BACKBONE): tensor
+        for name, tensor in tensors.items()
+        if name.startswith(BACKBONE)
     }
 
 
@@ -106,23 +94,34 @@ def _frame_rate(weights: Path, description: Mapping[str, Any]) -> float | None:
     return training_frame_rate(config) if config else None
 
 
+def _recognises_actions(tensors: Mapping[str, Tensor], description: Mapping[str, Any]) -> bool:
+    if "objective" in description:
+        return description["objective"] == "action"
+    # Of the objectives whose files do not name them, only action recognition has a classifier.
+    return "classifier.weight" in tensors
+
+
 def load_run(path: Path) -> Model:
+    """Load the backbone of a run, or of one of its weights files. Its objective is not needed."""
     weights = weights_file(path)
     tensors, description = load_tensors(weights)
-
-    def start(_seed: int = 0) -> Any:
-        return new_backbone(
-            description["network"], description["architecture"], description["seed"]
+    backbone_name = description["network"]
+    if backbone_name not in BACKBONES:
+        raise InputError(
+            f"{path} holds a {backbone_name} network, which this whatwhere does not have; upgrade "
+            "to open it."
         )
+    architecture = BACKBONES[backbone_name].architecture_class(**description["architecture"])
 
-    model: Model = start().as_model("")
-    model.module.load_state_dict(backbone_weights(tensors))
-    name = path.resolve().name if path.is_dir() else path.stem
-    recognises_actions = "classifier.weight" in tensors
+    def untrained(_seed: int = 0) -> Backbone:
+        # A run's untrained twin is its own start, whatever seed is asked for.
+        return new_backbone(backbone_name, architecture, description["seed"])
+
+    backbone = untrained()
+    backbone.load_state_dict(backbone_weights(tensors))
     return replace(
-        model,
-        name=name,
-        untrained=start,
+        backbone.as_model(path.resolve().name if path.is_dir() else path.stem),
+        untrained=untrained,
         frame_rate=_frame_rate(weights, description),
-        paper_input=ACTION_PAPER_INPUT if recognises_actions else {},
+        paper_input=ACTION_PAPER_INPUT if _recognises_actions(tensors, description) else {},
     )

@@ -8,8 +8,12 @@ from torch.nn import functional
 
 from whatwhere.models.model import IMAGENET_MEAN, IMAGENET_STD
 
-N_DRAWS = 14
+_DRAW_COUNTS = (5, 6, 2, 1)
+"""For the crop, the colour, the blur and solarizing."""
+N_DRAWS = sum(_DRAW_COUNTS)
 _TO_YIQ = torch.tensor([[0.299, 0.587, 0.114], [0.596, -0.274, -0.322], [0.211, -0.523, 0.312]])
+_JITTER_CHANCE = 0.8
+_GREY_CHANCE = 0.2
 
 
 def augmented(
@@ -22,7 +26,7 @@ def augmented(
     blur: float,
     solarize: float = 0.0,
 ) -> Tensor:
-    """A crop, flip, colour change, grey and blur of each image, normalised for the network.
+    """Crop, flip, recolour and blur each image, and normalise it for the network.
 
     Parameters
     ----------
@@ -30,72 +34,77 @@ def augmented(
         From 0 to 1.
     draws : (n, N_DRAWS)
         Uniform from 0 to 1. They come with the batch, so a view does not depend on the process.
+    size
+        The side of a view, in pixels.
+    area
+        The smallest and the largest crop, as shares of the image's area.
     jitter
         The strength of the colour change.
     blur, solarize
-        How often each is applied.
+        The chance that each is applied.
+
+    Returns
+    -------
+    (n, 3, size, size)
     """
+    crop_draws, colour_draws, blur_draws, solarize_draws = draws.split(list(_DRAW_COUNTS), dim=1)
     with torch.autocast(images.device.type, enabled=False):
-        views = _blurred(
-            _recoloured(_cropped(images, draws[:, :5], size, area), draws[:, 5:11], jitter),
-            draws[:, 11:13],
-            blur,
-        )
-        views = torch.where(
-            (draws[:, 13, None, None, None] < solarize) & (views > 0.5), 1 - views, views
-        )
-        mean, std = (
-            views.new_tensor(values).view(3, 1, 1) for values in (IMAGENET_MEAN, IMAGENET_STD)
-        )
+        views = _crop(images, crop_draws, size, area)
+        views = _recolour(views, colour_draws, jitter)
+        views = _blur(views, blur_draws, blur)
+        is_solarized = solarize_draws[..., None, None] < solarize
+        views = torch.where(is_solarized & (views > 0.5), 1 - views, views)
+        mean = views.new_tensor(IMAGENET_MEAN).view(3, 1, 1)
+        std = views.new_tensor(IMAGENET_STD).view(3, 1, 1)
         return ((views - mean) / std).contiguous(memory_format=torch.channels_last)
 
 
-def _cropped(images: Tensor, draws: Tensor, size: int, area: tuple[float, float]) -> Tensor:
-    share, shape, across, down, mirror = draws.T
-    side, stretch = (area[0] + share * (area[1] - area[0])).sqrt(), (4 / 3) ** (shape - 0.5)
-    width, height, zero = (
-        (side * stretch).clamp(max=1),
-        (side / stretch).clamp(max=1),
-        torch.zeros_like(side),
-    )
-    rows = [
-        width * (mirror - 0.5).sign(),
-        zero,
-        (1 - width) * (2 * across - 1),
-        zero,
-        height,
-        (1 - height) * (2 * down - 1),
-    ]
-    grid = functional.affine_grid(
-        torch.stack(rows, dim=1).view(-1, 2, 3), [len(images), 3, size, size], align_corners=False
-    )
+def _crop(images: Tensor, draws: Tensor, size: int, area: tuple[float, float]) -> Tensor:
+    """Take a crop with an aspect ratio from 3:4 to 4:3, mirrored half of the time."""
+    area_draw, aspect_draw, across, down, mirror = draws.T
+    side = (area[0] + area_draw * (area[1] - area[0])).sqrt()
+    stretch = (4 / 3) ** (aspect_draw - 0.5)
+    width = (side * stretch).clamp(max=1)
+    height = (side / stretch).clamp(max=1)
+    affine = draws.new_zeros(len(images), 2, 3)
+    affine[:, 0, 0] = width * (mirror - 0.5).sign()
+    affine[:, 0, 2] = (1 - width) * (2 * across - 1)
+    affine[:, 1, 1] = height
+    affine[:, 1, 2] = (1 - height) * (2 * down - 1)
+    grid = functional.affine_grid(affine, [len(images), 3, size, size], align_corners=False)
     return functional.grid_sample(images, grid, padding_mode="border", align_corners=False)
 
 
-def _recoloured(images: Tensor, draws: Tensor, strength: float) -> Tensor:
-    """Brightness, contrast, saturation and hue in four of five, and grey in one; as one matrix."""
-    brightness, contrast, saturation, hue = (
-        (2 * draws[:, :4] - 1) * strength * (draws[:, 4:5] < 0.8)
-    ).T
-    chroma, turn = (1 + saturation) * (draws[:, 5] > 0.2), hue * math.pi / 2
-    cos, sin, zero = chroma * turn.cos(), chroma * turn.sin(), torch.zeros_like(turn)
-    in_yiq = torch.stack([zero + 1, zero, zero, zero, cos, -sin, zero, sin, cos], dim=1).view(
-        -1, 3, 3
-    )
+def _recolour(images: Tensor, draws: Tensor, strength: float) -> Tensor:
+    """Jitter the brightness, contrast, saturation and hue of most images, and turn some grey."""
+    is_jittered = draws[:, 4:5] < _JITTER_CHANCE
+    keeps_colour = draws[:, 5] > _GREY_CHANCE
+    brightness, contrast, saturation, hue = ((2 * draws[:, :4] - 1) * strength * is_jittered).T
+
+    # In YIQ space, saturation scales the two colour axes and hue rotates them.
+    chroma = (1 + saturation) * keeps_colour
+    angle = hue * math.pi / 2
+    in_yiq = draws.new_zeros(len(images), 3, 3)
+    in_yiq[:, 0, 0] = 1
+    in_yiq[:, 1, 1] = in_yiq[:, 2, 2] = chroma * angle.cos()
+    in_yiq[:, 2, 1] = chroma * angle.sin()
+    in_yiq[:, 1, 2] = -chroma * angle.sin()
     to_yiq = _TO_YIQ.to(images)
-    mixed = (to_yiq.inverse() @ in_yiq @ to_yiq) @ images.flatten(2)
-    grey = (images.mean(dim=(2, 3)) @ to_yiq[0])[:, None, None]
-    changed = (grey + (mixed - grey) * (1 + contrast[:, None, None])) * (
-        1 + brightness[:, None, None]
-    )
-    return changed.clamp_(0, 1).view(images.shape)
+    pixels = (to_yiq.inverse() @ in_yiq @ to_yiq) @ images.flatten(2)  # (n, 3, n_pixels)
+
+    mean_luminance = (images.mean(dim=(2, 3)) @ to_yiq[0])[:, None, None]
+    pixels = mean_luminance + (pixels - mean_luminance) * (1 + contrast[:, None, None])
+    pixels = pixels * (1 + brightness[:, None, None])
+    return pixels.clamp_(0, 1).view(images.shape)
 
 
-def _blurred(images: Tensor, draws: Tensor, chance: float) -> Tensor:
-    """A Gaussian of 0.1 to 2 pixels at a size of 224, and in proportion at others."""
+def _blur(images: Tensor, draws: Tensor, chance: float) -> Tensor:
+    """Blur by a Gaussian of 0.1 to 2 pixels at a size of 224, and in proportion at others."""
     size = images.shape[-1]
     sigma = torch.where(draws[:, 0] < chance, 0.1 + 1.9 * draws[:, 1], 1e-3) * size / 224
-    axis = torch.arange(size).to(images)
-    kernel = (-((axis[:, None] - axis) / sigma[:, None, None, None]).square() / 2).softmax(dim=-1)
+    positions = torch.arange(size).to(images)
+    distances = (positions[:, None] - positions) / sigma[:, None, None, None]
+    kernel = (-distances.square() / 2).softmax(dim=-1)  # (n, 1, size, size)
+    # Subnormal numbers are slow.
     kernel = kernel * (kernel > 1e-6)
     return kernel @ images @ kernel.mT

@@ -1,117 +1,124 @@
-"""Carrying depth from view to view: to find which views overlap, and whether a scene is sound."""
+"""Reprojecting depth from view to view: to find which views overlap, and whether a scene is sound."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from whatwhere.geometry import cameras
 
-_N_PAIRS = 24
-_GOOD, _BAD = 0.01, 0.08
-"""Median errors, as a share of the depth."""
+_N_TEST_PAIRS = 24
+_TEST_PAIR_RADIANS = 0.2
+"""Views this far apart still overlap, yet show a fault."""
+# Median errors, as shares of the depth.
+_GOOD_ERROR = 0.01
+_BAD_ERROR = 0.08
+
+
+class ReprojectionError(NamedTuple):
+    """A median, which is infinite if too little lands in view."""
+
+    metres: float
+    share_of_depth: float
 
 
 @dataclass(frozen=True)
-class Cloud:
-    """A scene's small depth maps, (n, H, W), with their intrinsics and poses."""
+class DepthMaps:
+    """A scene's small depth maps, (n, H, W), with intrinsics (n, 3, 3) and poses (n, 4, 4)."""
 
     depth: Tensor
     intrinsics: Tensor
     poses: Tensor
 
-    def _carried(self, source: Tensor, target: Tensor, step: int) -> tuple[Tensor, Tensor]:
-        points = cameras.unproject(self.depth[source], self.intrinsics[source])[..., ::step, :]
-        move = (self.poses[target].inverse() @ self.poses[source]).float()
-        return cameras.transform(move, points), points[..., 2] > 0
-
     def overlap(self) -> Tensor:
         """(n, n): the smaller of the two shares of one view's surface that the other sees."""
-        every, rows = torch.arange(len(self.depth)), []
-        for view in every:
-            points, valid = self._carried(view, every, 41)
-            rows.append(
-                (cameras.is_seen(points, self.depth, self.intrinsics) & valid).sum(dim=1)
-                / valid.sum().clamp(min=1)
-            )
+        all_views = torch.arange(len(self.depth))
+        rows = []
+        for view in all_views:
+            points, has_depth = self._reproject(view, all_views, stride=41)
+            seen = cameras.is_seen(points, self.depth, self.intrinsics) & has_depth
+            rows.append(seen.sum(dim=1) / has_depth.sum().clamp(min=1))
         shares = torch.stack(rows)
         return torch.minimum(shares, shares.T)
 
-    def _telling_pairs(self) -> tuple[Tensor, Tensor]:
-        """Views about 0.2 radians apart: close enough to overlap, yet far enough to show a fault."""
-        source = torch.linspace(0, len(self.poses) - 1, min(_N_PAIRS, len(self.poses))).long()
-        turn = (
-            torch.cdist(self.poses[source, :3, :3].flatten(1), self.poses[:, :3, :3].flatten(1))
-            / 2**0.5
-        )
-        shift = torch.cdist(self.poses[source, :3, 3], self.poses[:, :3, 3])
-        misfit = (
-            turn
-            + shift / max(float(self.depth[self.depth > 0].median()), float(shift.median()))
-            - 0.2
-        ).abs()
-        misfit[torch.arange(len(source)), source] = torch.inf
-        return source, misfit.argmin(dim=1)
+    def reprojection_error(self, source: Tensor, target: Tensor) -> ReprojectionError:
+        """Compare the points of each source view with the depth of its target view."""
+        points, has_depth = self._reproject(source, target, stride=3)
+        errors = cameras.depth_error(points, self.depth[target], self.intrinsics[target])
+        errors = errors.where(has_depth, torch.nan)  # (n_pairs, n_points)
+        lands_in_view = errors.isfinite().sum(dim=1) > 0.1 * has_depth.sum(dim=1)
+        if lands_in_view.float().mean() < 0.25:
+            return ReprojectionError(torch.inf, torch.inf)
 
-    def reprojection_error(self, pairs: tuple[Tensor, Tensor]) -> tuple[float, float]:
-        """The median, in metres and as a share of the depth; infinite if nothing lands in view."""
-        points, valid = self._carried(*pairs, 3)
-        error = cameras.depth_error(points, self.depth[pairs[1]], self.intrinsics[pairs[1]]).where(
-            valid, torch.nan
-        )
-        landed = error.isfinite().sum(dim=1) > 0.1 * valid.sum(dim=1)
-        if landed.float().mean() < 0.25:
-            return torch.inf, torch.inf
-        absolute, relative = (
-            float(e[landed].nanmedian(dim=1).values.median())
-            for e in (error, error / points[..., 2])
-        )
-        return absolute, relative
+        def median(values: Tensor) -> float:
+            return float(values[lands_in_view].nanmedian(dim=1).values.median())
 
-    def _mended(self) -> Iterator[tuple[str, Cloud]]:
-        yield (
-            "its poses seem to be world to camera, and must be camera to world",
-            replace(self, poses=self.poses.inverse()),
-        )
-        flip = torch.diag(self.poses.new_tensor([1, -1, -1, 1]))
-        yield (
-            "its cameras seem to have y up and z backward, and must have y down and z forward",
-            replace(self, poses=self.poses @ flip),
-        )
-        for factor in (5, 1 / 5, 10, 1 / 10, 100, 1 / 100, 1000, 1 / 1000):
-            yield (
-                f"its depth seems to be in other units, {1 / factor:g} times too large "
-                "for its poses",
-                replace(self, depth=self.depth * factor),
-            )
-        for factor in (0.25, 0.35, 0.5, 0.7, 1.4, 2, 2.8, 4):
-            scale = self.intrinsics.new_tensor([[factor, 1, 1], [1, factor, 1], [1, 1, 1]])
-            yield (
-                f"its intrinsics seem wrong: focal lengths {factor:g} times as long fit better",
-                replace(self, intrinsics=self.intrinsics * scale),
-            )
+        return ReprojectionError(median(errors), median(errors / points[..., 2]))
 
     def fault(self) -> str:
-        """The likely cause if the views do not agree with each other, or nothing."""
-        middle = self.intrinsics[:, :2, 2] / self.intrinsics.new_tensor(self.depth.shape[:0:-1])
-        if (middle - 0.5).abs().max() > 0.2 or (self.intrinsics[:, 0, 0] <= 0).any():
+        """Name the likely cause if the views do not agree with each other; else return ""."""
+        height, width = self.depth.shape[1:]
+        principal_point = self.intrinsics[:, :2, 2] / self.intrinsics.new_tensor([width, height])
+        if (principal_point - 0.5).abs().max() > 0.2 or (self.intrinsics[:, 0, 0] <= 0).any():
             return (
                 "its intrinsics put the principal point far from the middle, and seem to be for "
                 "another image size"
             )
-        pairs = self._telling_pairs()
-        error = self.reprojection_error(pairs)[1]
-        if error > _GOOD:
-            best, cause = min(
-                (cloud.reprojection_error(pairs)[1], cause) for cause, cloud in self._mended()
+        pairs = self._test_pairs()
+        error = self.reprojection_error(*pairs).share_of_depth
+        if error > _GOOD_ERROR:
+            best_error, cause = min(
+                (corrected.reprojection_error(*pairs).share_of_depth, cause)
+                for cause, corrected in self._corrections()
             )
-            if best < min(error / 2, _BAD):
+            if best_error < min(error / 2, _BAD_ERROR):
                 return cause
-        if not 0.05 < (usual := float(self.depth[self.depth > 0].median())) < 200:
-            return f"its usual depth is {usual:g} m, so its depth seems to be in other units"
-        return (
-            "its depth, poses and intrinsics do not agree with each other"
-            if _BAD < error < torch.inf
-            else ""
-        )
+        usual_depth = self._median_depth()
+        if not 0.05 < usual_depth < 200:
+            return f"its usual depth is {usual_depth:g} m, so its depth seems to be in other units"
+        if _BAD_ERROR < error < torch.inf:
+            return "its depth, poses and intrinsics do not agree with each other"
+        return ""
+
+    def _median_depth(self) -> float:
+        return float(self.depth[self.depth > 0].median())
+
+    def _reproject(self, source: Tensor, target: Tensor, stride: int) -> tuple[Tensor, Tensor]:
+        """Move every `stride`th point into the target's camera, and mark those that have depth."""
+        points = cameras.unproject(self.depth[source], self.intrinsics[source])[..., ::stride, :]
+        source_to_target = (self.poses[target].inverse() @ self.poses[source]).float()
+        return cameras.transform(source_to_target, points), points[..., 2] > 0
+
+    def _test_pairs(self) -> tuple[Tensor, Tensor]:
+        """Choose views along the scan, and for each the one nearest `_TEST_PAIR_RADIANS` away."""
+        n_views = len(self.poses)
+        source = torch.linspace(0, n_views - 1, min(_N_TEST_PAIRS, n_views)).long()
+        rotations = self.poses[:, :3, :3].flatten(1)
+        positions = self.poses[:, :3, 3]
+        angles = torch.cdist(rotations[source], rotations) / 2**0.5
+        distances = torch.cdist(positions[source], positions)
+        parallax = distances / max(self._median_depth(), float(distances.median()))
+        misfit = (angles + parallax - _TEST_PAIR_RADIANS).abs()
+        misfit[torch.arange(len(source)), source] = torch.inf
+        return source, misfit.argmin(dim=1)
+
+    def _corrections(self) -> Iterator[tuple[str, DepthMaps]]:
+        """Yield each common mistake, and the scene as it would be with that mistake undone."""
+        cause = "its poses seem to be world to camera, and must be camera to world"
+        yield cause, replace(self, poses=self.poses.inverse())
+
+        cause = "its cameras seem to have y up and z backward, and must have y down and z forward"
+        flip = torch.diag(self.poses.new_tensor([1, -1, -1, 1]))
+        yield cause, replace(self, poses=self.poses @ flip)
+
+        for factor in (5, 1 / 5, 10, 1 / 10, 100, 1 / 100, 1000, 1 / 1000):
+            excess = f"{1 / factor:g} times too large for its poses"
+            cause = f"its depth seems to be in other units, {excess}"
+            yield cause, replace(self, depth=self.depth * factor)
+
+        for factor in (0.25, 0.35, 0.5, 0.7, 1.4, 2, 2.8, 4):
+            cause = f"its intrinsics seem wrong: focal lengths {factor:g} times as long fit better"
+            scale = self.intrinsics.new_tensor([[factor, 1, 1], [1, factor, 1], [1, 1, 1]])
+            yield cause, replace(self, intrinsics=self.intrinsics * scale)

@@ -11,7 +11,7 @@ from filelock import FileLock
 
 from whatwhere._io import videos
 from whatwhere._storage.atomic import atomic_path, flush_to_disk
-from whatwhere._storage.cache import cache_folder
+from whatwhere._storage.cache import Cache, cache_folder
 from whatwhere._storage.hashing import digest, file_digest
 from whatwhere._utils.arrays import Pixels
 from whatwhere._utils.errors import InputError
@@ -25,6 +25,8 @@ _LONGEST_HOLD = 1.0
 
 @dataclass(frozen=True)
 class Decoding:
+    """The size and rate at which videos are decoded."""
+
     short_side: int
     square: bool
     """Stretch the whole frame to a square."""
@@ -38,27 +40,42 @@ class Decoding:
 
 @dataclass(frozen=True)
 class PackedVideo:
+    """One video's entry in the index."""
+
     offset: int
+    """In bytes."""
     shape: Sequence[int]
+    """(n_frames, height, width, 3)"""
     slowed: bool
     """Too short for a sample at the usual interval, so its frames were taken closer together."""
     damage: str
+    """Why it could not be decoded, if it could not."""
 
 
 class PackedVideos:
     """Open the cache of `files`, whose digests are `contents`, making it first if need be."""
 
-    def __init__(self, files: Sequence[Path], contents: Sequence[str], decoding: Decoding) -> None:
-        folder = cache_folder() / _FOLDER / digest(list(contents), asdict(decoding))
+    def __init__(
+        self,
+        files: Sequence[Path],
+        contents: Sequence[str],
+        decoding: Decoding,
+        cache: Cache | None = None,
+    ) -> None:
+        # Kept, because a temporary cache is deleted with its last reference.
+        self._cache = cache
+        root = cache_folder() if cache is None else cache.folder.parent
+        folder = root / _FOLDER / digest(list(contents), asdict(decoding))
         folder.mkdir(parents=True, exist_ok=True)
-        frames, index = folder / "frames.u8", folder / "index.json"
+        frames = folder / "frames.u8"
+        index = folder / "index.json"
         with FileLock(folder / "lock"):
             if not _is_whole(frames, index):
                 _pack(files, decoding, frames, index)
         self.videos = [PackedVideo(**video) for video in json.loads(index.read_text())["videos"]]
-        self._bytes = (
-            np.memmap(frames, np.uint8, "r") if frames.stat().st_size else np.empty(0, np.uint8)
-        )
+        # An empty file cannot be mapped.
+        is_empty = frames.stat().st_size == 0
+        self._bytes = np.empty(0, np.uint8) if is_empty else np.memmap(frames, np.uint8, "r")
 
     def frames(self, index: int) -> Pixels:
         """(n_frames, height, width, 3), read from disk as it is used."""
@@ -75,19 +92,21 @@ def _is_whole(frames: Path, index: Path) -> bool:
 
 
 def _pack(files: Sequence[Path], decoding: Decoding, frames: Path, index: Path) -> None:
+    """Decode the videos in parallel into scratch files, and join those in order."""
     # Not overwritten: another run may have the old frames mapped.
     for old in (index, frames):
         old.unlink(missing_ok=True)
     scratch = frames.with_name("scratch")
     shutil.rmtree(scratch, ignore_errors=True)
     scratch.mkdir()
+
+    def decode(number: int) -> PackedVideo:
+        return _decode(files[number], decoding, scratch / str(number))
+
     packed = []
     try:
         with frames.open("wb") as whole, progress_bar("Decoding videos", len(files)) as progress:
-            parts = thread_imap(
-                lambda n: _decode(files[n], decoding, scratch / str(n)), range(len(files))
-            )
-            for number, video in enumerate(parts):
+            for number, video in enumerate(thread_imap(decode, range(len(files)))):
                 packed.append(asdict(video) | {"offset": whole.tell()})
                 if not video.damage:
                     with (scratch / str(number)).open("rb") as part:
@@ -106,23 +125,26 @@ def _pack(files: Sequence[Path], decoding: Decoding, frames: Path, index: Path) 
 
 
 def _decode(path: Path, decoding: Decoding, target: Path) -> PackedVideo:
+    """Write one video's frames to `target`."""
     with target.open("wb") as file:
         try:
-            count, shape = 0, (0, 0, 3)
+            n_written = 0
             for frame in _by_time(path, decoding, decoding.interval):
-                count, shape = count + 1, frame.shape
                 file.write(frame.data)
-            if count >= decoding.n_frames:
-                return PackedVideo(0, (count, *shape), False, "")
+                n_written += 1
+            if n_written >= decoding.n_frames:
+                return PackedVideo(0, (n_written, *frame.shape), slowed=False, damage="")
             # Repeating or looping frames would give the future away, so only distinct ones serve.
-            every = list(_by_time(path, decoding, 0))
+            all_frames = list(_by_time(path, decoding, 0))
         except InputError as error:
-            return PackedVideo(0, (0, 0, 0, 3), False, str(error).removeprefix(f"{path} "))
-        kept = min(len(every), decoding.n_frames)
+            damage = str(error).removeprefix(f"{path} ")
+            return PackedVideo(0, (0, 0, 0, 3), slowed=False, damage=damage)
+        n_kept = min(len(all_frames), decoding.n_frames)
+        kept = np.stack([all_frames[i * len(all_frames) // n_kept] for i in range(n_kept)])
         file.seek(0)
-        file.write(np.stack([every[i * len(every) // kept] for i in range(kept)]).data)
+        file.write(kept.data)
         file.truncate()
-        return PackedVideo(0, (kept, *shape), True, "")
+        return PackedVideo(0, kept.shape, slowed=True, damage="")
 
 
 def _by_time(path: Path, decoding: Decoding, interval: float) -> Iterator[Pixels]:

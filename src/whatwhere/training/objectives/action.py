@@ -1,22 +1,33 @@
-"""Supervised action recognition: one linear layer on the pathways' average output."""
+"""Supervised action recognition: one linear layer on the backbone's embedding of a clip."""
 
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from torch import Tensor, nn
 from torch.nn import functional
 
-from whatwhere.training.data.clips import PAPER_CLIPS, PRESETS, ClipObjective, ClipSettings
-from whatwhere.training.objective import Batch
+from whatwhere._storage.cache import Cache
+from whatwhere.models.networks.backbone import Backbone
+from whatwhere.training.data.batches import Batch, Data
+from whatwhere.training.data.clips import PAPER_CLIPS, open_clips
+from whatwhere.training.objective import Objective
+from whatwhere.training.settings import Presets, RunSettings
 
 
-class Action(ClipObjective):
-    settings_class, labelled = ClipSettings, True
-    recipes: ClassVar[dict[str, dict[str, Any]]] = {"default": {}, "paper": PAPER_CLIPS}
-    presets: ClassVar[dict[str, dict[str, Any]]] = {
-        "tiny": PRESETS["tiny"] | {"batch_size": 16},
-        "laptop": PRESETS["laptop"]
-        | {"batch_size": 32, "steps": 1500, "learning_rate": 5e-4, "validation_batches": 16},
-        # 300 passes over UCF101's 9,537 training videos.
+class Action(Objective):
+    """Names the class of a clip of five frames."""
+
+    default_backbone = "pathways"
+    presets: ClassVar[Presets] = {
+        "tiny": Objective.presets["tiny"] | {"batch_size": 16},
+        "laptop": {
+            "batch_size": 32,
+            "steps": 1500,
+            "learning_rate": 5e-4,
+            "validate_every": 100,
+            "validation_batches": 16,
+            "snapshot_every": 500,
+        },
+        # 300 epochs of UCF101's 9,537 training videos.
         "full": {
             "batch_size": 256,
             "steps": 11_200,
@@ -25,14 +36,20 @@ class Action(ClipObjective):
             "snapshot_every": 560,
         },
     }
+    recipes: ClassVar[Presets] = {"default": {}, "paper": PAPER_CLIPS}
 
-    def __init__(self, settings: ClipSettings, data: str, seed: int) -> None:
-        super().__init__(settings, data, seed)
-        self.classifier = nn.Linear(self.n_channels, len(self.data.classes))
+    def __init__(self, run_settings: RunSettings, backbone: Backbone, data: Data) -> None:
+        super().__init__(run_settings, backbone, data)
+        self.classifier = nn.Linear(backbone.n_features, len(data.classes))
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
-        logits = self.classifier(self.encode(batch["clips"]).mean(dim=(1, 3, 4)))
+        logits = self.classifier(self.backbone.embed(self.as_input(batch["clips"])))
+        labels = batch["labels"]
         return {
-            "loss": functional.cross_entropy(logits, batch["labels"]),
-            "accuracy": (logits.argmax(dim=1) == batch["labels"]).float().mean(),
+            "loss": functional.cross_entropy(logits, labels),
+            "accuracy": (logits.argmax(dim=1) == labels).float().mean(),
         }
+
+    @classmethod
+    def open_data(cls, source: str, settings: RunSettings, cache: Cache) -> Data:
+        return open_clips(source, settings, cache, labelled=True)

@@ -1,54 +1,69 @@
-"""DINO: from any view of an image, predict what a slow copy of the network makes of a large view."""
+"""DINO: from any view of an image, a student predicts a teacher's output for a large view."""
 
-from typing import Any, ClassVar
+import copy
+import functools
+from typing import ClassVar
 
 import torch
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
 from torch import Tensor, nn
 from torch.nn import functional
 
+from whatwhere._storage.cache import Cache
+from whatwhere.models.networks.backbone import Backbone
 from whatwhere.models.networks.norm import BatchNorm
 from whatwhere.models.networks.processes import mean_over_processes
 from whatwhere.training.data.augment import augmented
-from whatwhere.training.data.images import ImageSampler, ImageSettings, spread
-from whatwhere.training.objective import (
-    Batch,
-    Objective,
+from whatwhere.training.data.batches import Batch, Data
+from whatwhere.training.data.images import ImageSampler
+from whatwhere.training.objective import Objective
+from whatwhere.training.objectives.collapse import mutual_information, spread
+from whatwhere.training.schedules import (
     cosine,
     frozen_copy,
     set_warm_cosine_rate,
     update_moving_average,
 )
+from whatwhere.training.settings import Presets, RunSettings, Settings
 
-STUDENT_TEMPERATURE, TEACHER_TEMPERATURE, CENTRE_MOMENTUM = 0.1, 0.04, 0.9
-_BOTTLENECK, _MAX_GRADIENT = 256, 3.0
+STUDENT_TEMPERATURE = 0.1
+TEACHER_TEMPERATURE = 0.04
+CENTRE_MOMENTUM = 0.9
+_N_LARGE_VIEWS = 2
+_BOTTLENECK_WIDTH = 256
+_MAX_GRADIENT_NORM = 3.0
+_N_EPOCHS = 300
 
 
-class DINOSettings(ImageSettings, frozen=True):
-    patch: PositiveInt = 16
+class DINOSettings(Settings, frozen=True):
+    head: PositiveInt = 2048
+    """The width of the head's hidden layers."""
+    prototypes: PositiveInt = 65_536
     smallest_crop: NonNegativeFloat = 0.4
+    """Of a large view, as a share of the image's area. Small views are cropped smaller."""
     small_views: NonNegativeInt = 8
     small_size: PositiveInt = 96
-    prototypes: PositiveInt = 65_536
-    momentum: NonNegativeFloat = 0.996
-    weight_decay: NonNegativeFloat = 0.04
-    """It rises to ten times this by the last step."""
-    convolutional: bool = False
     jitter: NonNegativeFloat = 0.4
     solarize: NonNegativeFloat = 0.2
+    momentum: NonNegativeFloat = 0.996
+    """Of the teacher's moving average. It rises to 1 by the last step."""
     balanced: bool = False
     """Batch norm in the head, and Sinkhorn's balancing of the targets in place of centring."""
 
 
 class Head(nn.Module):
+    """(n, n_features) to the cosine with each prototype, (n, n_prototypes)."""
+
     def __init__(self, n_features: int, settings: DINOSettings) -> None:
         super().__init__()
         self.layers = nn.Sequential()
         for n_in in (n_features, settings.head):
-            norm = [BatchNorm(settings.head)] * settings.balanced
-            self.layers.extend([nn.Linear(n_in, settings.head), *norm, nn.GELU()])
-        self.layers.append(nn.Linear(settings.head, _BOTTLENECK))
-        self.prototypes = nn.Parameter(torch.empty(settings.prototypes, _BOTTLENECK))
+            self.layers.append(nn.Linear(n_in, settings.head))
+            if settings.balanced:
+                self.layers.append(BatchNorm(settings.head))
+            self.layers.append(nn.GELU())
+        self.layers.append(nn.Linear(settings.head, _BOTTLENECK_WIDTH))
+        self.prototypes = nn.Parameter(torch.empty(settings.prototypes, _BOTTLENECK_WIDTH))
         for layer in self.layers:
             if isinstance(layer, nn.Linear):
                 nn.init.trunc_normal_(layer.weight, std=0.02)
@@ -56,23 +71,18 @@ class Head(nn.Module):
         nn.init.trunc_normal_(self.prototypes, std=0.02)
 
     def forward(self, features: Tensor) -> Tensor:
-        return (
-            functional.normalize(self.layers(features), dim=-1)
-            @ functional.normalize(self.prototypes, dim=1).T
-        )
+        directions = functional.normalize(self.layers(features), dim=-1)
+        return directions @ functional.normalize(self.prototypes, dim=1).T
 
 
 class DINO(Objective):
-    """As in the method's paper, the network that is kept is the slow copy: the teacher."""
+    """The method of Caron et al. (2021). `backbone` and `head` are the teacher, which is kept."""
 
-    settings_class, network = DINOSettings, "vit"
+    default_backbone = "vit"
+    settings_class = DINOSettings
     schedule_spans_run = True
-    presets: ClassVar[dict[str, dict[str, Any]]] = {
+    presets: ClassVar[Presets] = {
         "tiny": {
-            "depth": 1,
-            "width": 64,
-            "size": 16,
-            "patch": 4,
             "small_views": 2,
             "small_size": 8,
             "head": 64,
@@ -81,18 +91,14 @@ class DINO(Objective):
             "batch_size": 16,
             "steps": 20,
             "learning_rate": 1e-3,
+            "weight_decay": 0.04,
             "validate_every": 10,
             "validation_batches": 2,
             "snapshot_every": 10,
         },
         "laptop": {
-            "depth": 3,
-            "width": 128,
-            "size": 32,
-            "patch": 8,
             "small_views": 0,
             "small_size": 16,
-            "convolutional": True,
             "balanced": True,
             "jitter": 0.8,
             "solarize": 0,
@@ -102,129 +108,134 @@ class DINO(Objective):
             "batch_size": 64,
             "steps": 2000,
             "learning_rate": 1e-3,
+            "weight_decay": 0.04,
             "validate_every": 100,
             "snapshot_every": 500,
         },
-        # 300 passes over the paper's 28,345 images.
+        # 300 epochs of the paper's 28,345 images.
         "full": {
-            "depth": 12,
-            "width": 384,
             "batch_size": 256,
             "steps": 33_200,
             "learning_rate": 5e-4,
+            "weight_decay": 0.04,
             "validate_every": 332,
             "snapshot_every": 3320,
         },
     }
-    recipes: ClassVar[dict[str, dict[str, Any]]] = {
+    recipes: ClassVar[Presets] = {
         "default": {},
         "paper": {"convolutional": False, "balanced": False, "jitter": 0.4, "solarize": 0.2},
     }
     centre: Tensor
 
-    def __init__(self, settings: DINOSettings, data: str, seed: int) -> None:
-        super().__init__(settings, data, seed)
-        self.data = ImageSampler(data, settings.size, n_views=2 + settings.small_views)
-        self.student, self.student_head = (
-            frozen_copy(self.backbone).requires_grad_(),
-            Head(self.backbone.n_features, settings),
-        )
+    def __init__(self, run_settings: RunSettings, backbone: Backbone, data: Data) -> None:
+        super().__init__(run_settings, backbone, data)
+        self.student = copy.deepcopy(backbone)
+        self.student_head = Head(backbone.n_features, self.settings)
         self.head = frozen_copy(self.student_head)
-        self.backbone.requires_grad_(False)
-        self.register_buffer("centre", torch.zeros(settings.prototypes))
+        backbone.requires_grad_(False)
+        self.register_buffer("centre", torch.zeros(self.settings.prototypes))
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
-        own, images, draws = self.settings, batch["images"] / 255, batch["draws"].unbind(1)
-        area = (own.smallest_crop, 1)
-        large = torch.cat(
-            [
-                augmented(images, draws[0], own.size, area=area, jitter=own.jitter, blur=1.0),
-                augmented(
-                    images,
-                    draws[1],
-                    own.size,
-                    area=area,
-                    jitter=own.jitter,
-                    blur=0.1,
-                    solarize=own.solarize,
-                ),
-            ]
-        )
-        small = [
-            augmented(
-                images,
-                d,
-                own.small_size,
-                area=(own.smallest_crop / 8, own.smallest_crop),
-                jitter=own.jitter,
-                blur=0.5,
-            )
-            for d in draws[2:]
-        ]
-        features = self.backbone.eval()(large)
-        taught = self.head(features).float().unflatten(0, (2, -1))
-        learned = torch.cat(
-            [self.student(views) for views in (large, *([torch.cat(small)] if small else []))]
-        )
-        targets = ((taught - self.centre) / TEACHER_TEMPERATURE).softmax(dim=-1)
-        targets = balanced(targets) if own.balanced else targets
-        loss = distillation_loss(
-            self.student_head(learned).float().unflatten(0, (len(draws), -1)), targets
-        )
-        if self.training and not own.balanced:
-            self.centre.lerp_(mean_over_processes(taught.mean(dim=(0, 1))), 1 - CENTRE_MOMENTUM)
-        # Zero when every image gets the same output, be it flat or one prototype.
-        information = (
-            torch.special.entr(targets.mean(dim=(0, 1))).sum()
-            - torch.special.entr(targets).sum(dim=-1).mean()
-        )
-        return {"loss": loss, "information": information, "spread": spread(features)}
+        n_images = len(batch["images"])
+        large_views, small_views = self._views(batch)
+        teacher_features = self._teacher_features(large_views)
+        teacher_logits = self.head(teacher_features).float().unflatten(0, (-1, n_images))
+        targets = ((teacher_logits - self.centre) / TEACHER_TEMPERATURE).softmax(dim=-1)
+        if self.settings.balanced:
+            targets = sinkhorn(targets)
+        elif self.training:
+            batch_centre = mean_over_processes(teacher_logits.mean(dim=(0, 1)))
+            self.centre.lerp_(batch_centre, 1 - CENTRE_MOMENTUM)
+
+        student_features = self.student.embed(large_views)
+        if small_views is not None:
+            student_features = torch.cat([student_features, self.student.embed(small_views)])
+        student_logits = self.student_head(student_features).float().unflatten(0, (-1, n_images))
+        return {
+            "loss": distillation_loss(student_logits, targets),
+            "information": mutual_information(targets),
+            "spread": spread(teacher_features),
+        }
+
+    def _views(self, batch: Batch) -> tuple[Tensor, Tensor | None]:
+        """Make the large views and any small ones, each (n_views * n_images, 3, side, side)."""
+        settings = self.settings
+        view = functools.partial(augmented, batch["images"] / 255, jitter=settings.jitter)
+        first_draws, second_draws, *small_draws = batch["draws"].unbind(1)
+        size = self.backbone.architecture.size
+        area = (settings.smallest_crop, 1)
+        first = view(first_draws, size, area=area, blur=1.0)
+        second = view(second_draws, size, area=area, blur=0.1, solarize=settings.solarize)
+        area = (settings.smallest_crop / 8, settings.smallest_crop)
+        small = [view(draws, settings.small_size, area=area, blur=0.5) for draws in small_draws]
+        return torch.cat([first, second]), torch.cat(small) if small else None
+
+    def _teacher_features(self, views: Tensor) -> Tensor:
+        # The teacher drops nothing out. Its batch norms must still follow the data, as the moving
+        # average does not cover their statistics.
+        self.backbone.eval()
+        for module in self.backbone.modules():
+            if isinstance(module, BatchNorm):
+                module.train(self.training)
+        return self.backbone.embed(views)
 
     def backbone_copies(self) -> list[nn.Module]:
         return [self.student]
 
     def make_optimizer(self) -> torch.optim.Optimizer:
         trained = [parameter for parameter in self.parameters() if parameter.requires_grad]
-        groups = [
-            {"params": [p for p in trained if (p.ndim > 1) == matrices], "weight_decay": 0.0}
-            for matrices in (True, False)
-        ]
-        return torch.optim.AdamW(groups, self.settings.learning_rate, fused=True)
+        matrices = [parameter for parameter in trained if parameter.ndim > 1]
+        vectors = [parameter for parameter in trained if parameter.ndim <= 1]
+        groups = [{"params": matrices}, {"params": vectors}]
+        # `update` sets the weight decay, for the matrices alone.
+        return torch.optim.AdamW(
+            groups, self.run_settings.learning_rate, weight_decay=0.0, fused=True
+        )
 
     def update(self, optimizer: torch.optim.Optimizer, step: int) -> None:
-        own = self.settings
-        set_warm_cosine_rate(optimizer, own, step)
-        optimizer.param_groups[0]["weight_decay"] = cosine(
-            own.weight_decay, 10 * own.weight_decay, step, own.steps
-        )
-        if step < own.steps // 300:
+        run = self.run_settings
+        set_warm_cosine_rate(optimizer, run, step)
+        weight_decay = cosine(run.weight_decay, 10 * run.weight_decay, step, run.steps)
+        optimizer.param_groups[0]["weight_decay"] = weight_decay
+        # As in the paper, the prototypes are frozen for the first epoch.
+        if step < run.steps // _N_EPOCHS:
             self.student_head.prototypes.grad = None
-        nn.utils.clip_grad_norm_(self.parameters(), _MAX_GRADIENT)
+        nn.utils.clip_grad_norm_(self.parameters(), _MAX_GRADIENT_NORM)
         optimizer.step()
-        for teacher, student in ((self.backbone, self.student), (self.head, self.student_head)):
-            update_moving_average(teacher, student, cosine(own.momentum, 1.0, step, own.steps))
+        momentum = cosine(self.settings.momentum, 1.0, step, run.steps)
+        update_moving_average(self.backbone, self.student, momentum)
+        update_moving_average(self.head, self.student_head, momentum)
 
     @classmethod
-    def bytes_per_sample(cls, own: Any) -> int:
-        tokens = (2 * own.size**2 + own.small_views * own.small_size**2) / own.patch**2
-        return int(
-            4 * (18 * tokens * own.width * own.depth + 4 * (2 + own.small_views) * own.prototypes)
-        )
+    def open_data(cls, source: str, settings: RunSettings, cache: Cache) -> Data:
+        n_views = _N_LARGE_VIEWS + settings.objective.small_views
+        return ImageSampler(source, settings.architecture.size, cache, n_views=n_views)
+
+    @classmethod
+    def bytes_per_sample(cls, settings: RunSettings) -> int:
+        dino = settings.objective
+        small_area = (dino.small_size / settings.architecture.size) ** 2
+        n_passes = _N_LARGE_VIEWS + dino.small_views * small_area
+        head_bytes = 4 * 4 * (_N_LARGE_VIEWS + dino.small_views) * dino.prototypes
+        return int(n_passes * super().bytes_per_sample(settings) + head_bytes)
 
 
-def balanced(targets: Tensor) -> Tensor:
-    """Three rounds of Sinkhorn's scaling, after which the batch uses the prototypes about equally."""
+def sinkhorn(targets: Tensor) -> Tensor:
+    """Rescale (n_views, n_images, n_prototypes) so that the prototypes are used about equally."""
     for _ in range(3):
-        use = mean_over_processes(targets.mean(dim=(0, 1)))
-        targets = functional.normalize(targets / use.clamp(min=1e-20), p=1, dim=-1)
+        usage = mean_over_processes(targets.mean(dim=(0, 1)))
+        targets = functional.normalize(targets / usage.clamp(min=1e-20), p=1, dim=-1)
     return targets
 
 
-def distillation_loss(student: Tensor, targets: Tensor) -> Tensor:
-    """The mean cross-entropy over pairs of different views.
+def distillation_loss(student_logits: Tensor, targets: Tensor) -> Tensor:
+    """Compute the mean cross-entropy over pairs of different views.
 
     Both are (n_views, n_images, n_prototypes), and the student's first views are the teacher's.
     """
-    guesses = (student / STUDENT_TEMPERATURE).log_softmax(dim=-1)
-    pairs = -torch.einsum("tnp,snp->ts", targets, guesses) / student.shape[1]
-    return (pairs.sum() - pairs.diagonal().sum()) / (pairs.numel() - len(pairs))
+    n_images = student_logits.shape[1]
+    log_probabilities = (student_logits / STUDENT_TEMPERATURE).log_softmax(dim=-1)
+    by_pair = -torch.einsum("tnp,snp->ts", targets, log_probabilities) / n_images
+    n_different_pairs = by_pair.numel() - len(by_pair)
+    return (by_pair.sum() - by_pair.diagonal().sum()) / n_different_pairs

@@ -1,0 +1,136 @@
+"""One call of `train`: from its request to the settings, the data, the checks and the loop."""
+
+import contextlib
+import importlib.metadata
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from whatwhere._storage.cache import Cache
+from whatwhere._storage.memory import Budget
+from whatwhere._utils.errors import InputError
+from whatwhere._utils.progress import logger
+from whatwhere.models.fingerprint import weights_digest
+from whatwhere.models.networks.processes import n_processes, process_index
+from whatwhere.training.launch import process_group
+from whatwhere.training.loop import Loop
+from whatwhere.training.objective import Objective
+from whatwhere.training.run_folder import CHECKPOINT, RunFolder, kept_settings
+from whatwhere.training.settings import RunSettings
+from whatwhere.training.start import OBJECTIVES, make_objective
+from whatwhere.training.starting_weights import StartingWeights, read_starting_weights
+
+
+@dataclass(frozen=True)
+class RunRequest:
+    """The arguments of `train` that say which run it is."""
+
+    objective: str
+    data: str
+    preset: str
+    recipe: str
+    changes: dict[str, Any]
+    """The settings that the user gave."""
+    init: str | None
+    seed: int
+
+
+def prepare_data(request: RunRequest, cache: Cache) -> None:
+    """Decode and check the data, so that a later run finds them in the cache."""
+    kind = OBJECTIVES[request.objective]
+    settings = _settings(request, kind, _starting_weights(request, kind), out=None)
+    for note in kind.open_data(request.data, settings, cache).notes:
+        logger.info(note)
+
+
+def run_training(
+    request: RunRequest, out: Path, cache: Cache, device: str | None, memory: str | int | None
+) -> None:
+    """Start or resume the run in `out`. Nothing is written until every check has passed."""
+    kind = OBJECTIVES[request.objective]
+    starting_weights = _starting_weights(request, kind)
+    settings = _settings(request, kind, starting_weights, out)
+    config = _request_config(request) | {"settings": settings.flat()}
+    # Checked before the data are prepared, which can take long, and again with their digest.
+    RunFolder(out, config, kind).check()
+    data = kind.open_data(request.data, settings, cache)
+    objective = make_objective(kind, settings, data, request.seed)
+
+    with process_group(device) as chosen_device:
+        for note in data.notes:
+            _remark(note)
+        _check_batch(objective, chosen_device, memory)
+        if starting_weights:
+            report = starting_weights.load_into(objective)
+            if not (out / CHECKPOINT).exists():
+                _remark(report)
+        folder = RunFolder(out, config | _provenance(objective, request.init), kind)
+        with folder.locked() if process_index() == 0 else contextlib.nullcontext():
+            folder.check()
+            Loop(objective, folder, chosen_device, request.seed).run()
+        if data.notes:
+            _remark(data.notes[-1])
+
+
+def _starting_weights(request: RunRequest, kind: type[Objective]) -> StartingWeights | None:
+    if not request.init:
+        return None
+    weights = read_starting_weights(request.init)
+    weights.check(request.objective, kind.input_kind(), request.changes)
+    return weights
+
+
+def _settings(
+    request: RunRequest,
+    kind: type[Objective],
+    starting_weights: StartingWeights | None,
+    out: Path | None,
+) -> RunSettings:
+    changes = request.changes
+    if starting_weights:
+        changes = starting_weights.settings | changes
+    if out:
+        backbone = changes.get("backbone", kind.default_backbone)
+        changes = kept_settings(out, _request_config(request), kind, backbone) | changes
+    return kind.resolve(request.preset, request.recipe, changes)
+
+
+def _request_config(request: RunRequest) -> dict[str, Any]:
+    return {
+        "objective": request.objective,
+        "preset": request.preset,
+        "recipe": request.recipe,
+        "changed": sorted(request.changes),
+        "seed": request.seed,
+        "data": request.data,
+    }
+
+
+def _provenance(objective: Objective, init: str | None) -> dict[str, Any]:
+    return {
+        "data_digest": objective.data.digest,
+        "classes": list(objective.data.classes),
+        "init": init,
+        "init_digest": weights_digest(objective.backbone) if init else "",
+        "versions": {name: importlib.metadata.version(name) for name in ("whatwhere", "torch")},
+    }
+
+
+def _check_batch(objective: Objective, device: torch.device, memory: str | int | None) -> None:
+    settings = objective.run_settings
+    per_process, remainder = divmod(settings.batch_size, n_processes())
+    if remainder:
+        raise InputError(
+            f"A batch of {settings.batch_size} cannot be shared equally among {n_processes()} "
+            "processes."
+        )
+    if device.type == "cpu":
+        n_bytes = per_process * objective.bytes_per_sample(settings)
+        Budget(memory, default_share=0.9).require(n_bytes, f"A batch of {per_process}")
+
+
+def _remark(text: str) -> None:
+    if process_index() == 0:
+        logger.info(text)
