@@ -25,7 +25,7 @@ def main(data, out):
     curves = {"default": curve(data, out / "default", validate_every=EVERY)}
     level = max(0.4, 2 * curves["default"]["val_correspondence"][0])
     reached = curves["default"].query(f"val_correspondence >= {level}")["seconds"].min()
-    allowed = 5 * (reached if reached == reached else curves["default"]["seconds"].max())
+    allowed = 5 * (reached if pd.notna(reached) else curves["default"]["seconds"].max())
     steps = 0
     while steps == 0 or curves["paper"]["seconds"].max() < allowed:
         steps += 4 * EVERY
@@ -34,12 +34,14 @@ def main(data, out):
         )
     figure = Figure((4.5, 3), layout="constrained")
     ax = figure.subplots()
-    for name, own in curves.items():
-        ax.plot(own["seconds"], own["val_correspondence"], marker=".", label=f"{name} recipe")
-        first = own.query(f"val_correspondence >= {level}")["seconds"].min()
+    for name, metrics in curves.items():
+        ax.plot(
+            metrics["seconds"], metrics["val_correspondence"], marker=".", label=f"{name} recipe"
+        )
+        first = metrics.query(f"val_correspondence >= {level}")["seconds"].min()
         print(
             f"{name}: {level:.1%} reached at {first:.0f} s; at best "
-            f"{own['val_correspondence'].max():.1%} in {own['seconds'].max():.0f} s"
+            f"{metrics['val_correspondence'].max():.1%} in {metrics['seconds'].max():.0f} s"
         )
     ax.axhline(level, color="grey", linestyle=":", label="twice untrained")
     ax.set(xlabel="Seconds of training", ylabel="Held-out correspondence", ylim=(0, 1))

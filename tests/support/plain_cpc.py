@@ -51,7 +51,8 @@ class Backbone(nn.Module):
         super().__init__()
         self.stem, self.drop = Stem(width // pathways), 0.1 * drop
         for p in range(pathways):
-            self.add_module(f"path{p + 1}", path := nn.Sequential())
+            path = nn.Sequential()
+            self.add_module(f"path{p + 1}", path)
             for b in range(depth):
                 path.add_module(f"block{b + 1}", Block(width // pathways, b, 0.2 * drop))
 

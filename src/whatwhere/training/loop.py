@@ -112,10 +112,8 @@ class Loop:
         size = self._settings.batch_size
         per_process = size // n_processes()
         share = slice(process_index() * per_process, (process_index() + 1) * per_process)
-        if held_out:
-            rng = generator(0, "validation", number)
-        else:
-            rng = generator(self._seed, "batch", number)
+        seed = 0 if held_out else self._seed
+        rng = generator(seed, "validation" if held_out else "batch", number)
         batch = self._objective.data.batch(rng, size, share, held_out=held_out)
         if self._device.type == "cuda":
             return {name: values.pin_memory() for name, values in batch.items()}

@@ -64,7 +64,7 @@ def parse_settings(
     objective_class: type[pydantic.BaseModel],
 ) -> RunSettings:
     """Give each flat setting to its part, and check its value, which may be text."""
-    classes = {
+    classes: dict[str, type[Any]] = {
         "loop": LoopSettings,
         "backbone": BACKBONES[flat["backbone"]].architecture_class,
         "data": data_class,

@@ -7,14 +7,18 @@ from torch import Tensor, distributed
 
 
 def n_processes() -> int:
+    """Count the processes that train together."""
     return distributed.get_world_size() if distributed.is_initialized() else 1
 
 
 def process_index() -> int:
+    """Get this process's rank, from 0."""
     return distributed.get_rank() if distributed.is_initialized() else 0
 
 
 class _Sum(torch.autograd.Function):
+    """A sum over the processes, through which gradients flow."""
+
     @staticmethod
     def forward(context: Any, values: Tensor) -> Tensor:
         total = values.clone(memory_format=torch.contiguous_format)
@@ -27,11 +31,12 @@ class _Sum(torch.autograd.Function):
 
 
 def mean_over_processes(values: Tensor) -> Tensor:
+    """Average a tensor that every process has, element by element."""
     return _Sum.apply(values) / n_processes() if n_processes() > 1 else values
 
 
 def gather(rows: Tensor) -> Tensor:
-    """Every process's rows in turn, with gradients flowing back to their owners."""
+    """Concatenate every process's rows, with gradients flowing back to their owners."""
     if n_processes() == 1:
         return rows
     blocks = [

@@ -6,7 +6,6 @@ import pickle
 import re
 import tarfile
 import zipfile
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,34 +18,41 @@ from whatwhere.datasets.stimuli.collect import Stimulus, as_stimuli, stimulus_fi
 
 _BATCH = re.compile(r"(data_batch_\d|test_batch)(\.bin)?")
 _TEST_SHARE = 0.25
+_TEST_FOLDERS = ("test", "val", "validation")
+_READ_ERRORS = (
+    ValueError,
+    KeyError,
+    EOFError,
+    pickle.UnpicklingError,
+    tarfile.TarError,
+    zipfile.BadZipFile,
+)
 
 
 @dataclass(frozen=True)
 class Labelled:
+    """Images, and the class of each."""
+
     stimuli: list[Stimulus]
     labels: IntArray
-    """From 0."""
+    """(n_images,), counted from 0."""
 
 
 def read_labelled(path: Path, seed: int) -> tuple[Labelled, Labelled]:
-    """The training and the test images."""
+    """Read the training and the test images. `seed` splits a folder that has no split."""
     if not path.exists():
         raise InputError(f"The images {path} do not exist.")
     try:
         if path.suffix.lower() == ".npz":
             return _from_npz(path)
-        if batches := dict(_cifar_batches(path)):
-            return _from_cifar(path, batches)
-    except (
-        ValueError,
-        KeyError,
-        EOFError,
-        pickle.UnpicklingError,
-        tarfile.TarError,
-        zipfile.BadZipFile,
-    ) as error:
-        if isinstance(error, InputError):
-            raise
+        batches = _cifar_batches(path)
+        if batches:
+            return _from_cifar(path, batches, "data_batch"), _from_cifar(
+                path, batches, "test_batch"
+            )
+    except InputError:
+        raise
+    except _READ_ERRORS as error:
         raise InputError(
             f"{path} cannot be read as labelled images ({first_line(error)})."
         ) from error
@@ -70,18 +76,19 @@ def _from_npz(path: Path) -> tuple[Labelled, Labelled]:
     return part("train"), part("test")
 
 
-def _cifar_batches(path: Path) -> Iterator[tuple[str, bytes]]:
+def _cifar_batches(path: Path) -> dict[str, bytes]:
+    """Read CIFAR-10's batch files, by name, from a folder or a tar archive."""
     if path.is_dir():
-        for file in (*path.glob("*batch*"), *path.glob("cifar-10*/*batch*")):
-            if _BATCH.fullmatch(file.name):
-                yield file.name, file.read_bytes()
-        return
+        files = (*path.glob("*batch*"), *path.glob("cifar-10*/*batch*"))
+        return {file.name: file.read_bytes() for file in files if _BATCH.fullmatch(file.name)}
+    batches = {}
     with tarfile.open(path) as archive:
         for member in archive:
-            if _BATCH.fullmatch(name := Path(member.name).name) and (
-                file_in := archive.extractfile(member)
-            ):
-                yield name, file_in.read()
+            name = Path(member.name).name
+            stream = archive.extractfile(member) if _BATCH.fullmatch(name) else None
+            if stream:
+                batches[name] = stream.read()
+    return batches
 
 
 class _ArraysOnly(pickle.Unpickler):
@@ -98,49 +105,58 @@ class _ArraysOnly(pickle.Unpickler):
         return allowed[name]
 
 
-def _from_cifar(path: Path, batches: dict[str, bytes]) -> tuple[Labelled, Labelled]:
-    def decode(name: str) -> tuple[Pixels, IntArray]:
-        if name.endswith(".bin"):
-            rows = np.frombuffer(batches[name], np.uint8).reshape(-1, 1 + 3 * 32 * 32)
-            return rows[:, 1:], rows[:, 0]
-        batch = _ArraysOnly(io.BytesIO(batches[name]), encoding="bytes").load()
-        return batch[b"data"], np.array(batch[b"labels"])
+def _from_cifar(path: Path, batches: dict[str, bytes], prefix: str) -> Labelled:
+    decoded = [
+        _decode_batch(name, batches[name]) for name in sorted(batches) if name.startswith(prefix)
+    ]
+    if not decoded:
+        raise InputError(f"{path} has no {prefix} file of CIFAR-10.")
+    pixels = np.concatenate([pixels for pixels, _ in decoded])
+    labels = np.concatenate([labels for _, labels in decoded])
+    return Labelled(as_stimuli(pixels.reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1)), labels)
 
-    def part(prefix: str) -> Labelled:
-        if not (names := sorted(name for name in batches if name.startswith(prefix))):
-            raise InputError(f"{path} has no {prefix} file of CIFAR-10.")
-        pixels, labels = map(np.concatenate, zip(*map(decode, names), strict=True))
-        return Labelled(as_stimuli(pixels.reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1)), labels)
 
-    return part("data_batch"), part("test_batch")
+def _decode_batch(name: str, content: bytes) -> tuple[Pixels, IntArray]:
+    """To pixels, (n_images, 3 * 32 * 32), and labels."""
+    if name.endswith(".bin"):
+        rows = np.frombuffer(content, np.uint8).reshape(-1, 1 + 3 * 32 * 32)
+        return rows[:, 1:], rows[:, 0]
+    batch = _ArraysOnly(io.BytesIO(content), encoding="bytes").load()
+    return batch[b"data"], np.array(batch[b"labels"])
 
 
 def _from_folders(root: Path, seed: int) -> tuple[Labelled, Labelled]:
     """A folder for each class; under train/ and test/ (or val/), or else split at random."""
-    files = stimulus_files(root)
-    parts = [path.relative_to(root).parts for path in files]
-    tops = {names[0].lower() for names in parts}
-    held = next((name for name in ("test", "val", "validation") if {"train", name} <= tops), None)
-    level = 1 if held else 0
-    kept = [
-        i
-        for i, names in enumerate(parts)
-        if len(names) > level + 1 and (not held or names[0].lower() in ("train", held))
-    ]
-    classes, labels = np.unique([parts[i][level] for i in kept], return_inverse=True)
+    path_parts = {file: file.relative_to(root).parts for file in stimulus_files(root)}
+    top_folder = {file: parts[0].lower() for file, parts in path_parts.items()}
+    tops = set(top_folder.values())
+    test_folder = next((name for name in _TEST_FOLDERS if {"train", name} <= tops), None)
+    class_level = 1 if test_folder else 0
+    files = [file for file, parts in path_parts.items() if len(parts) > class_level + 1]
+    if test_folder:
+        files = [file for file in files if top_folder[file] in ("train", test_folder)]
+    class_names = [path_parts[file][class_level] for file in files]
+    classes, labels = np.unique(class_names, return_inverse=True)
     if len(classes) < 2:
         raise InputError(
             f"{root} must be CIFAR-10, or hold a folder of images for each of two or more classes."
         )
-    is_test = np.array([parts[i][0].lower() == held for i in kept])
-    for label in [] if held else range(len(classes)):
+    if test_folder:
+        is_test = np.array([top_folder[file] == test_folder for file in files])
+    else:
+        is_test = _stratified_test_set(labels, seed)
+    if is_test.all() or not is_test.any():
+        raise InputError(f"{root} needs images both to train and to test on, in each class.")
+    stimuli = with_white(as_stimuli(files), None)
+    training = Labelled(list(itertools.compress(stimuli, ~is_test)), labels[~is_test])
+    test = Labelled(list(itertools.compress(stimuli, is_test)), labels[is_test])
+    return training, test
+
+
+def _stratified_test_set(labels: IntArray, seed: int) -> BoolArray:
+    is_test = np.zeros(len(labels), bool)
+    for label in range(labels.max() + 1):
         members = generator(seed, "classes", label).permutation(np.flatnonzero(labels == label))
-        is_test[members[: max(1, round(_TEST_SHARE * len(members)))]] = True
-    stimuli = with_white(as_stimuli([files[i] for i in kept]), None)
-
-    def part(chosen: BoolArray) -> Labelled:
-        if not chosen.any():
-            raise InputError(f"{root} needs images both to train and to test on, in each class.")
-        return Labelled(list(itertools.compress(stimuli, chosen)), labels[chosen])
-
-    return part(~is_test), part(is_test)
+        n_test = max(1, round(_TEST_SHARE * len(members)))
+        is_test[members[:n_test]] = True
+    return is_test
