@@ -12,6 +12,7 @@ from PIL import Image
 import whatwhere as ww
 from tests.support.simulations import slow
 from tests.support.trial_orders import Design, make_stimuli, simulate, simulated
+from whatwhere._storage.cache import Cache
 from whatwhere.comparison.dependence import measure_dependence
 from whatwhere.stats.neighbours import chain_strength, squared_distances
 
@@ -61,7 +62,7 @@ def test_features_show_a_movie_where_pixels_do_not():
 
 def test_frames_shown_in_a_shuffled_order_are_no_movie():
     _, dataset = simulated(Design("frames", "shuffled", "walk"), 0, tuned=True)
-    assert measure_dependence(dataset).timeline is None
+    assert measure_dependence(dataset, cache=Cache()).timeline is None
 
 
 @given(st.integers(0, 999), st.lists(st.integers(2, 30), min_size=1, max_size=3), st.floats(0, 2))
@@ -172,6 +173,6 @@ def test_mouse_textures_are_no_evidence_of_tuning(data, tmp_path):
 
 @pytest.mark.parametrize("name", ["human-92", "mouse-scenes", "monkey-v4"])
 def test_real_sorted_images_are_independent(data, name):
-    dependence = measure_dependence(ww.load_dataset(data / name))
+    dependence = measure_dependence(ww.load_dataset(data / name), cache=Cache())
     assert dependence.timeline is None
     assert not dependence.drift

@@ -49,6 +49,7 @@ class Timeline:
 
     @classmethod
     def of_one_clip(cls, order: IntArray) -> Timeline:
+        """From all the stimuli, listed as they came."""
         return cls(np.zeros(len(order), int), np.argsort(order))
 
     def in_order(self, stimuli: IntArray) -> IntArray:
@@ -75,6 +76,7 @@ class Dependence:
 
     @property
     def testable(self) -> bool:
+        """Whether any null is valid."""
         return self.timeline is not None or not self.drift
 
     def settings(self) -> dict[str, object]:
@@ -82,13 +84,13 @@ class Dependence:
 
 
 def measure_dependence(
-    dataset: Dataset, sources: Sequence[FeatureSource] = (), cache: Cache | None = None
+    dataset: Dataset, sources: Iterable[FeatureSource] = (), *, cache: Cache
 ) -> Dependence:
     """Read from the frame ranges, or measure from the stimuli, the trials' order and the responses.
 
     The models' features stand in for missing pixels, and may show kinds that the pixels do not.
+    `sources` may be gone through more than once, or not at all.
     """
-    cache = cache or Cache()
     declared = _declared_movie(dataset)
     if declared is not None:
         return Dependence(declared)
@@ -131,7 +133,7 @@ def _joint_order(schedules: Sequence[Schedule], n_stimuli: int) -> IntArray:
 
 
 def _measured_movie(
-    dataset: Dataset, schedules: Sequence[Schedule], sources: Sequence[FeatureSource], cache: Cache
+    dataset: Dataset, schedules: Sequence[Schedule], sources: Iterable[FeatureSource], cache: Cache
 ) -> Timeline | None:
     """Where the stimuli form a chain, in the order of their names or in that of the trials."""
     n = len(dataset.stimuli)
@@ -146,7 +148,7 @@ def _measured_movie(
 
 
 def _chain_strength(
-    dataset: Dataset, order: IntArray, sources: Sequence[FeatureSource], cache: Cache
+    dataset: Dataset, order: IntArray, sources: Iterable[FeatureSource], cache: Cache
 ) -> float:
     sample, places = np.unique(order[sample_stretches(len(order))], return_inverse=True)
     stretches = places.reshape(1 if len(sample) == len(order) else N_STRETCHES, -1)
@@ -164,7 +166,7 @@ def _chain_strength(
 
 
 def _measured_drift(
-    dataset: Dataset, schedules: Sequence[Schedule], sources: Sequence[FeatureSource], cache: Cache
+    dataset: Dataset, schedules: Sequence[Schedule], sources: Iterable[FeatureSource], cache: Cache
 ) -> Dependence:
     evidence = {schedule: schedule.drift_evidence(cache) for schedule in schedules}
     drifting = _drifting(evidence)
@@ -238,7 +240,7 @@ def _suspects(evidence: dict[Schedule, DriftEvidence]) -> dict[Schedule, DriftEv
 def _confounded(
     dataset: Dataset,
     suspects: dict[Schedule, DriftEvidence],
-    sources: Sequence[FeatureSource],
+    sources: Iterable[FeatureSource],
     cache: Cache,
 ) -> bool:
     """Whether similar stimuli came together, and no view of them explains more than drift does.
@@ -267,9 +269,9 @@ def _confounded(
 
 
 def _views(
-    dataset: Dataset, sample: IntArray, sources: Sequence[FeatureSource], cache: Cache
+    dataset: Dataset, sample: IntArray, sources: Iterable[FeatureSource], cache: Cache
 ) -> Iterator[FloatArray]:
-    """(n, n) Gram matrices of the `sample`. Networks come last, and run only if they are reached."""
+    """(n, n) Gram matrices of the `sample`. A network is loaded only if it is reached."""
     ends = appearance.thumbnails([dataset.stimuli[index] for index in sample.tolist()], cache)
     if ends is not None:
         yield appearance.pixel_products(ends)

@@ -71,7 +71,7 @@ def correlate_in_order(
     Parameters
     ----------
     entries : (n_rows, n)
-        Distinct entries of `ranks`, listed in the ascending order of each row's own vector.
+        Distinct entries of `ranks`, listed in the ascending order of each row's vector.
     level : (n_rows, n)
         It rises along a row, and is equal for entries that are tied in that vector.
     counts : (n_rows,)
