@@ -16,7 +16,7 @@ from scipy.spatial.distance import pdist, squareform
 from typer.testing import CliRunner
 
 import whatwhere as ww
-from whatwhere._io import array_files
+from whatwhere._io import large_arrays
 from whatwhere._storage.memory import Budget
 from whatwhere.cli import app
 from whatwhere.datasets.stimuli.ids import StimulusFiles
@@ -398,7 +398,7 @@ def test_trials_are_put_in_the_order_of_their_runs_and_onsets(tmp_path, monkeypa
     subject = write_subject(tmp_path, {"stimulus": IDS, "run": place // 4 + 9, "onset": place % 4})
     np.save(subject / "responses.npy", CODES)
     if large:
-        monkeypatch.setattr(array_files, "_LARGE_BYTES", 100)
+        monkeypatch.setattr(large_arrays, "_LARGE_BYTES", 100)
     dataset = ww.load_dataset(tmp_path)
     assert_joined(dataset)
     np.testing.assert_array_equal(dataset.subjects["m1"].stimulus, SHUFFLED)

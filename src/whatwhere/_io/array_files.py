@@ -1,99 +1,25 @@
-"""Files of arrays: NumPy, MATLAB and HDF5. None can run code."""
+"""Choosing the array, and its labels, among the variables of a NumPy, MATLAB or HDF5 file."""
 
-import contextlib
-import functools
 import re
 import zipfile
 import zlib
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from whatwhere._io import tables
 from whatwhere._io.labelled_arrays import as_responses, as_texts
-from whatwhere._storage.hashing import digest, file_digest
-from whatwhere._utils.arrays import FloatArray, IntArray
+from whatwhere._io.labels import REPEAT_NAMES, TIMING_NAMES, Labels, label_name
+from whatwhere._io.variables import ATTRIBUTE, Variables, read_variables
+from whatwhere._utils.arrays import FloatArray
 from whatwhere._utils.errors import InputError, first_line, some
-from whatwhere.datasets.labels import Labels, label_name
 
 BINARY_SUFFIXES = (".npy", ".npz", ".mat", ".h5", ".hdf5")
 SUFFIXES = (*BINARY_SUFFIXES, *tables.SUFFIXES)
-_LARGE_BYTES = 1 << 27
-
-type Variables = Iterator[tuple[str, Any]]
-"""By name: an array of numbers or text, a sparse matrix, or None for what cannot be read."""
-
-
-@dataclass(frozen=True)
-class LargeNpy:
-    """Responses that stay in their file, and are read a few units at a time."""
-
-    path: Path
-    shape: tuple[int, ...]
-    transposed: bool = False
-
-    @property
-    def T(self) -> LargeNpy:
-        return LargeNpy(self.path, self.shape[::-1], not self.transposed)
-
-    @functools.cached_property
-    def digest(self) -> str:
-        return digest(file_digest(self.path), self.transposed)
-
-    def __getitem__(self, index: tuple[slice, IntArray]) -> FloatArray:
-        """Line by line: a map would keep every page that it touched, and is slower."""
-        stored = np.load(self.path, mmap_mode="r")
-        by_unit = stored.flags.f_contiguous != self.transposed
-        trials = np.arange(self.shape[0])
-        lines = index[1] if by_unit else trials
-        wanted = trials if by_unit else index[1]
-        first = int(wanted.min())
-        length = self.shape[0 if by_unit else 1]
-        line = np.empty(wanted.max() + 1 - first, stored.dtype)
-        picks = wanted - first
-        values = np.empty((len(lines), len(wanted)), stored.dtype)
-        starts = stored.offset + (lines.astype(np.int64) * length + first) * stored.itemsize
-        in_a_run = np.array_equal(picks, np.arange(len(line)))
-        with self.path.open("rb") as file:
-            for row, start in zip(values, starts.tolist(), strict=True):
-                file.seek(start)
-                file.readinto((row if in_a_run else line).data)
-                if not in_a_run:
-                    row[:] = line[picks]
-        return as_responses(values.T if by_unit else values, self.path)
-
-
-@dataclass(frozen=True)
-class ReorderedNpy:
-    """A large file whose trials are read in another order."""
-
-    file: LargeNpy
-    rows: IntArray
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.file.shape
-
-    @property
-    def digest(self) -> str:
-        return digest(self.file.digest, self.rows)
-
-    def __getitem__(self, index: tuple[slice, IntArray]) -> FloatArray:
-        return self.file[index][self.rows]
-
-
-def open_large(path: Path) -> LargeNpy | None:
-    """A two-dimensional .npy that is better left on disk."""
-    if path.suffix.lower() == ".npy" and path.stat().st_size > _LARGE_BYTES:
-        with contextlib.suppress(ValueError):
-            stored = np.load(path, mmap_mode="r")
-            if stored.ndim == 2 and stored.dtype.kind in "fiub":
-                return LargeNpy(path, stored.shape)
-    return None
+_VECTOR_MEANINGS = ("stimulus", "trial", "unit", "other")
 
 
 @dataclass(frozen=True)
@@ -102,13 +28,15 @@ class ArrayFile:
 
     path: Path
     variables: dict[str, Any]
+    meanings: dict[str, str] = field(default_factory=dict)
+    """What the user said that some vectors hold, by their names."""
 
     def choose(self, wanted: Sequence[str], ids: frozenset[str]) -> tuple[str, FloatArray]:
         """The variable that is `wanted`, or else the only array; vectors named in `ids` are none."""
         numeric = {
             name: value
             for name, value in self.variables.items()
-            if value is None or value.dtype.kind in "fiub"
+            if ATTRIBUTE not in name and (value is None or value.dtype.kind in "fiub")
         }
         if wanted and self.path.suffix.lower() != ".npy":
             names = [name for name in numeric if name in wanted]
@@ -118,7 +46,7 @@ class ArrayFile:
             names = names or [
                 name
                 for name, value in numeric.items()
-                if _n_long_axes(value) and label_name(_last_part(name)) not in ids
+                if _n_long_axes(value) and self._meaning(name) not in {*ids, "other"}
             ]
         if len(names) == 1 and numeric[names[0]] is not None:
             return names[0], as_responses(numeric[names[0]], self.path)
@@ -138,19 +66,61 @@ class ArrayFile:
         Of several with one name, the one in the same struct as the variable `beside` is kept.
         """
         found = {}
-        group = beside.removesuffix(_last_part(beside))
-        for name in sorted(self.variables, key=lambda name: name == group + _last_part(name)):
-            value = self.variables[name]
-            if not isinstance(value, np.ndarray) or value.size != n or _n_long_axes(value) > 1:
-                continue
-            key = label_name(_last_part(name))
-            if name != beside and (value.dtype.kind in "USO" or key in ids):
-                found[key] = [text.strip() for text in as_texts(value.ravel())]
+        for name, vector in self._vectors(n, beside):
+            meaning = self._meaning(name)
+            if meaning in ids or (vector.dtype.kind in "USO" and meaning != "other"):
+                found[meaning] = [text.strip() for text in as_texts(vector)]
         return found
+
+    def unknown_numbers(self, n: int, ids: frozenset[str], beside: str) -> Labels:
+        """The vectors of `n` whole numbers whose names do not say what they are."""
+        known = {*ids, *REPEAT_NAMES, *TIMING_NAMES, "other"}
+        return {
+            _last_part(name): as_texts(vector)
+            for name, vector in self._vectors(n, beside)
+            if self._meaning(name) not in known and _are_whole_numbers(vector)
+        }
+
+    def _vectors(self, n: int, beside: str) -> Variables:
+        """Those of length `n`: first the others, then those next to the variable `beside`."""
+        group = beside.removesuffix(_last_part(beside))
+
+        def is_near(name: str) -> bool:
+            return name.removesuffix(_last_part(name)) in (group, beside + ATTRIBUTE)
+
+        for name in sorted(self.variables, key=is_near):
+            value = self.variables[name]
+            is_vector = isinstance(value, np.ndarray) and _n_long_axes(value) <= 1
+            if name != beside and is_vector and value.size == n:
+                yield name, value.ravel()
+
+    def _meaning(self, name: str) -> str:
+        stated = self.meanings.get(name) or self.meanings.get(_last_part(name))
+        return stated or label_name(_last_part(name))
+
+
+def parse_vectors(statements: Sequence[str] | None) -> dict[str, str]:
+    """From the option `vector`, such as ["cond=stimulus"], to what each named vector holds."""
+    meanings = {}
+    for statement in statements or ():
+        name, _, meaning = str(statement).rpartition("=")
+        if not name or meaning.strip() not in _VECTOR_MEANINGS:
+            raise InputError(
+                f"The vector '{statement}' must be written NAME=MEANING, as in cond=stimulus. The "
+                f"meanings are {some(_VECTOR_MEANINGS)}."
+            )
+        meanings[name.strip()] = meaning.strip()
+    return meanings
+
+
+def _are_whole_numbers(vector: np.ndarray) -> bool:
+    if vector.dtype.kind == "f":
+        return bool(np.isfinite(vector).all() and (vector % 1 == 0).all())
+    return vector.dtype.kind in "iu"
 
 
 def _last_part(name: str) -> str:
-    return re.split(r"[./]", name)[-1]
+    return re.split(rf"[./{ATTRIBUTE}]", name)[-1]
 
 
 def _n_long_axes(value: Any) -> int:
@@ -162,115 +132,12 @@ def _shown(name: str, value: Any) -> str:
     return f"{name} (an object that cannot be read)" if value is None else f"{name} {value.shape}"
 
 
-def read_array_file(path: Path) -> ArrayFile:
+def read_array_file(path: Path, vectors: Sequence[str] | None = None) -> ArrayFile:
+    """Every variable of a file. `parse_vectors` describes `vectors`."""
+    meanings = parse_vectors(vectors)
     try:
-        return ArrayFile(path, dict(_variables(path)))
+        return ArrayFile(path, dict(read_variables(path)), meanings)
     except (OSError, ValueError, TypeError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         raise InputError(
             f"{path} cannot be read as an array of numbers ({first_line(error)})."
         ) from error
-
-
-def _variables(path: Path) -> Variables:
-    suffix = path.suffix.lower()
-    if suffix in (".npy", ".npz"):
-        yield from _numpy_variables(path)
-        return
-
-    import h5py
-    import scipy.io
-
-    if suffix != ".mat" or h5py.is_hdf5(path):
-        with h5py.File(path) as file:
-            yield from _hdf5_variables("", file, is_matlab=suffix == ".mat")
-        return
-    try:
-        loaded = scipy.io.loadmat(path, spmatrix=False)
-    except scipy.io.matlab.MatReadError as error:
-        raise ValueError(error) from error
-    for name, value in loaded.items():
-        if not name.startswith("__"):
-            yield from _matlab_variables(name, value)
-
-
-def _numpy_variables(path: Path) -> Variables:
-    with path.open("rb") as file:
-        loaded = np.load(file, allow_pickle=False)
-        if isinstance(loaded, np.ndarray):
-            yield "the array", loaded
-        elif {"format", "shape", "data"} <= set(loaded):
-            yield "the sparse matrix", sparse.load_npz(path)
-        else:
-            yield from loaded.items()
-
-
-def _matlab_variables(name: str, value: Any) -> Variables:
-    from scipy.io import matlab
-
-    if isinstance(value, matlab.MatlabFunction):
-        return
-    if isinstance(value, matlab.MatlabOpaque):
-        yield name, None
-    elif value.dtype.names:
-        for number, record in enumerate(value.ravel(order="F"), 1):
-            prefix = name if value.size == 1 else f"{name}({number})"
-            for field in value.dtype.names:
-                yield from _matlab_variables(f"{prefix}.{field}", record[field])
-    elif value.dtype.kind == "O":
-        cells = [
-            _matlab_variables(f"{name}{{{number}}}", cell)
-            for number, cell in enumerate(value.ravel(order="F"), 1)
-            if cell is not None
-        ]
-        yield from _cell_variables(name, cells)
-    else:
-        yield name, value
-
-
-def _cell_variables(name: str, cells: list[Variables]) -> Variables:
-    """A cell array of strings is one vector of text; any other is a variable for each cell."""
-    items = [item for cell in cells for item in cell]
-    values = [value for _, value in items]
-    if len(items) == len(cells) and all(v is not None and v.dtype.kind == "U" for v in values):
-        yield name, np.array(["".join(value.ravel()) for value in values], str)
-    else:
-        yield from items
-
-
-def _hdf5_variables(name: str, item: Any, *, is_matlab: bool) -> Variables:
-    import h5py
-
-    if item is None:
-        yield name, None  # A link to a file that is not there.
-    elif isinstance(item, h5py.Dataset):
-        yield from _matlab_dataset(name, item) if is_matlab else [(name, np.asarray(item))]
-    elif "MATLAB_sparse" in item.attrs:
-        shape = (int(item.attrs["MATLAB_sparse"]), len(item["jc"]) - 1)
-        parts = [np.asarray(item.get(part, [])) for part in ("data", "ir", "jc")]
-        yield name, sparse.csc_array((parts[0], parts[1].astype(int), parts[2].astype(int)), shape)
-    else:
-        for key in item:
-            if not key.startswith("#"):
-                inner = f"{name}{'.' if is_matlab else '/'}{key}" if name else key
-                yield from _hdf5_variables(inner, item.get(key), is_matlab=is_matlab)
-
-
-def _matlab_dataset(name: str, item: Any) -> Variables:
-    import h5py
-
-    # MATLAB writes column by column, so its axes are read in reverse.
-    value = np.asarray(item).T
-    if "MATLAB_empty" in item.attrs:
-        yield name, np.array([""]) if item.attrs.get("MATLAB_class") == b"char" else np.empty(0)
-    elif "MATLAB_object_decode" in item.attrs:
-        yield name, None
-    elif item.attrs.get("MATLAB_class") == b"char":
-        yield name, np.array(["".join(map(chr, row)) for row in value.reshape(len(value), -1)])
-    elif h5py.check_ref_dtype(item.dtype):
-        cells = [
-            _hdf5_variables(f"{name}{{{number}}}", item.file[reference], is_matlab=True)
-            for number, reference in enumerate(value.ravel(order="F"), 1)
-        ]
-        yield from _cell_variables(name, cells)
-    else:
-        yield name, value

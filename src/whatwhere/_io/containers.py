@@ -137,9 +137,11 @@ def _gif(file: BinaryIO, end: int) -> bool:
             position += 11 + palette_size(_read(file, position + 9, 1)[0])
         else:
             return kind == b"\0"
-        while block_size := _read(file, position, 1)[0]:
+        # Blocks follow, each after its size, up to an empty one.
+        block_size = None
+        while block_size != 0:
+            block_size = _read(file, position, 1)[0]
             position += 1 + block_size
-        position += 1
 
 
 def _mpeg_program(file: BinaryIO, end: int) -> bool:

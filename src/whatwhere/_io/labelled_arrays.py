@@ -1,5 +1,7 @@
 """The numbers and the labels of whatever array a user gives: NumPy, pandas, xarray or sparse."""
 
+import numbers
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,13 +10,12 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from whatwhere._utils.arrays import FloatArray
-from whatwhere._utils.errors import InputError, first_line, some
-from whatwhere.datasets.labels import (
+from whatwhere._io.labels import (
     AREA_NAMES,
     NUMBERING,
     REPEAT_NAMES,
     STIMULUS_NAMES,
+    TIMING_NAMES,
     TRIAL_NAMES,
     UNIT_NAMES,
     UNNAMED,
@@ -23,10 +24,14 @@ from whatwhere.datasets.labels import (
     label_name,
     line_labels,
 )
+from whatwhere._utils.arrays import FloatArray
+from whatwhere._utils.errors import InputError, first_line, some
+from whatwhere._utils.progress import logger
 
 TRIALS_BY_UNITS = "trials-by-units"
 UNITS_BY_TRIALS = "units-by-trials"
 ORIENTATIONS = (TRIALS_BY_UNITS, UNITS_BY_TRIALS)
+_BOOKKEEPING_NAMES = STIMULUS_NAMES | TRIAL_NAMES | REPEAT_NAMES | TIMING_NAMES | {UNNAMED, "index"}
 
 
 @dataclass(frozen=True)
@@ -36,6 +41,8 @@ class LabelledArray:
     values: FloatArray
     rows: Labels = field(default_factory=dict)
     columns: Labels = field(default_factory=dict)
+    timing: Labels = field(default_factory=dict)
+    """Of the rows: `onset` and its like, which join nothing."""
 
 
 def as_numbers(given: Any, origin: object) -> FloatArray:
@@ -47,11 +54,13 @@ def as_numbers(given: Any, origin: object) -> FloatArray:
             given = given.toarray()
         elif hasattr(given, "detach"):
             given = given.detach().cpu()
-        elif isinstance(given, list | tuple) and any(map(np.ma.isMaskedArray, given)):
-            given = np.ma.stack(given)
+        elif isinstance(given, list | tuple) and _holds(given, np.ma.MaskedArray):
+            given = np.stack([as_numbers(item, origin) for item in given])
         values = np.asarray(given)
         if values.dtype.kind == "O":
             values = np.where(pd.isna(values), np.nan, values).astype(float)
+    except InputError:
+        raise
     except (TypeError, ValueError) as error:
         raise InputError(f"{origin} must be an array of numbers ({first_line(error)}).") from error
     if values.dtype.kind not in "fiub":
@@ -60,6 +69,40 @@ def as_numbers(given: Any, origin: object) -> FloatArray:
         values = values.astype(np.result_type(values.dtype, np.float32))
         values[given.mask] = np.nan
     return values
+
+
+def _holds(items: list[Any] | tuple[Any, ...], kinds: type | tuple[type, ...]) -> bool:
+    """Whether a list holds one of `kinds`, at any depth."""
+    present = set(map(type, items))
+    if any(issubclass(kind, kinds) for kind in present):
+        return True
+    if not any(issubclass(kind, list | tuple) for kind in present):
+        return False
+    return any(_holds(item, kinds) for item in items if isinstance(item, list | tuple))
+
+
+def stack_labelled(given: Any, origin: object) -> Any:
+    """Lists, at any depth, of Series (a row each) or DataFrames (a repeat each) as one DataFrame.
+
+    Their columns are joined by label. Anything without labels comes back as it is.
+    """
+    if not isinstance(given, list | tuple) or not given:
+        return given
+    if isinstance(given[0], numbers.Number):
+        return given
+    items = [stack_labelled(item, origin) for item in given]
+    if any(map(is_xarray, items)):
+        raise InputError(f"{origin} are a list of xarrays; join them with xarray.concat.")
+    if all(isinstance(item, pd.Series) for item in items):
+        return pd.DataFrame(items)
+    tables = [item for item in items if isinstance(item, pd.DataFrame | pd.Series)]
+    if not tables:
+        return given
+    if not all(isinstance(item, pd.DataFrame) for item in items):
+        raise InputError(f"{origin} mix tables with arrays; give one kind.")
+    if any(index_labels(table.index) or index_labels(table.columns) for table in tables):
+        return pd.concat(tables)
+    return tables
 
 
 def as_responses(given: Any, origin: object) -> FloatArray:
@@ -131,13 +174,41 @@ def with_numbering(labels: Labels, n: int) -> Labels:
 
 
 def from_table(table: pd.DataFrame, origin: object) -> LabelledArray:
-    """A DataFrame. A column named `stimulus`, `trial` or `repeat` labels the rows, as an index does."""
+    """A DataFrame, without its bookkeeping columns among the values.
+
+    Columns such as `stimulus`, `trial`, `repeat` and the `index` of reset_index() label the rows, as
+    an index does. `onset` and its like become the timing.
+    """
     rows = index_labels(table.index)
-    names = STIMULUS_NAMES | TRIAL_NAMES | REPEAT_NAMES | {UNNAMED}
-    for column in [column for column in table if label_name(column) in names]:
-        rows |= line_labels(label_name(column), as_texts(table[column]))
-        table = table.drop(columns=column)
-    return LabelledArray(as_numbers(table, origin), rows, index_labels(table.columns))
+    timing = {name: rows.pop(name) for name in list(rows) if name in TIMING_NAMES}
+    bookkeeping = [column for column in table if _is_bookkeeping(label_name(column))]
+    if table.columns[table.columns.isin(bookkeeping)].has_duplicates:
+        raise InputError(f"{origin}: of the columns {some(bookkeeping)}, two have the same name.")
+    for column in bookkeeping:
+        name = label_name(column)
+        if name in TIMING_NAMES:
+            timing[name] = as_texts(table[column])
+        else:
+            rows |= line_labels(name, as_texts(table[column]))
+    if timing:
+        logger.info(
+            f"{origin}: {some(timing)} is taken to say when each row was shown, and not scored."
+        )
+    table = table.drop(columns=bookkeeping)
+    values = as_numbers(table, origin)
+
+    # Text among the numbers that pandas gave the columns was added later, under a name unknown here.
+    named = [column for column in table if isinstance(column, str)]
+    if named and any(isinstance(column, numbers.Integral) for column in table):
+        raise InputError(
+            f"{origin}: the columns are numbered, apart from {some(named)}. Drop those that are "
+            "not to be scored; if all are, name them alike with .rename(columns=str)."
+        )
+    return LabelledArray(values, rows, index_labels(table.columns), timing)
+
+
+def _is_bookkeeping(name: str) -> bool:
+    return name in _BOOKKEEPING_NAMES or bool(re.fullmatch(r"level_\d", name))
 
 
 def stimulus_dimension(array: Any) -> object | None:

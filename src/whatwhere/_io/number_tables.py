@@ -8,12 +8,12 @@ from pathlib import Path
 
 import numpy as np
 
+from whatwhere._io import labels
 from whatwhere._io.labelled_arrays import LabelledArray
+from whatwhere._io.labels import NUMBERING, UNNAMED, Labels, counts_up, label_name
 from whatwhere._io.tables import Cells, Layout, find_layout, is_missing, is_value
 from whatwhere._utils.arrays import BoolArray, FloatArray
 from whatwhere._utils.errors import InputError
-from whatwhere.datasets import labels
-from whatwhere.datasets.labels import NUMBERING, UNNAMED, Labels, counts_up, label_name
 
 _LABEL_COLUMNS = (
     labels.STIMULUS_NAMES

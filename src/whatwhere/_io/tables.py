@@ -9,12 +9,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from bs4 import UnicodeDammit
 
+from whatwhere._io.labels import Labels, label_name, line_labels
 from whatwhere._storage.memory import format_size
 from whatwhere._utils.arrays import FloatArray, IntArray
 from whatwhere._utils.errors import InputError, first_line, some
-from whatwhere.datasets.labels import Labels, label_name, line_labels
 
 SUFFIXES = (".csv", ".tsv", ".txt")
 MAX_BYTES = 10**9
@@ -28,7 +29,7 @@ _ONLY_GROUPS = re.compile(r"[-+]?[1-9]\d{0,2}([.,])\d{3}(?:\1\d{3})+")
 
 
 class NoHeaderError(InputError):
-    pass
+    """No row of a table names the column that is needed."""
 
 
 @dataclass(frozen=True)
@@ -78,16 +79,16 @@ def _respell(
 ) -> list[float]:
     """Numbers with missing marks, decimal commas or grouped digits."""
     plain = [re.sub(r"[\s'\u2019]", "", text).replace("\u2212", "-") for text in texts]
+    # Each decimal mark in use, with the first number that shows it.
     marks: dict[str, int] = {}
     for index, text in enumerate(plain):
-        if match := _BOTH_MARKS.fullmatch(text) or _ONLY_GROUPS.fullmatch(text):
-            marks.setdefault("," if match[1] == "." else ".", index)
-        elif not _GROUPED.fullmatch(text):
-            marks |= {
-                mark: index
-                for mark in ".,"
-                if mark in text and mark not in marks and is_number(text)
-            }
+        grouped = _BOTH_MARKS.fullmatch(text) or _ONLY_GROUPS.fullmatch(text)
+        if grouped:
+            marks.setdefault("," if grouped[1] == "." else ".", index)
+        elif is_number(text) and not _GROUPED.fullmatch(text):
+            for mark in ".,":
+                if mark in text:
+                    marks.setdefault(mark, index)
     if len(marks) > 1:
         raise refuse(max(marks.values()), "does not use the decimal mark of the numbers before it")
     commas = [index for index, text in enumerate(plain) if "," in text and is_number(text)]
@@ -119,6 +120,8 @@ def is_value(text: str) -> bool:
 
 @dataclass(frozen=True)
 class Layout:
+    """A file's lines, their separator, and where the table begins."""
+
     path: Path
     lines: list[str]
     delimiter: str
@@ -147,6 +150,7 @@ class Layout:
 
 
 type Start = Callable[[list[list[str]]], int | None]
+"""Finds a table's first row among a file's first few rows; None if it is not there."""
 
 
 def read_cells(path: Path, start: Start) -> Cells | None:
@@ -155,29 +159,26 @@ def read_cells(path: Path, start: Start) -> Cells | None:
 
 
 def find_layout(path: Path, start: Start) -> Layout | None:
-    """The separator that fits a file best, and where its table begins.
-
-    `start` finds the table's first row among the first few rows, or gives None if it is not there.
-    """
-    if (size := path.stat().st_size) > MAX_BYTES:
+    """The separator that fits a file best, and where its table begins."""
+    size = path.stat().st_size
+    if size > MAX_BYTES:
         raise InputError(
             f"{path} is {format_size(size)}, and tables are limited to {format_size(MAX_BYTES)}; "
             "save responses as .npy."
         )
     text = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "windows-1252"]).unicode_markup
     lines = io.StringIO(text, newline=None).readlines()
-    fits = []
+    ranked = []
     for delimiter in _DELIMITERS:
         head = _split(path, lines, delimiter, _TITLE_LINES)
-        if (first := start(head.rows)) is not None:
-            widths = [len(row) for row in head.rows[first:]]
-            # Decimal commas split a row too, so any other separator that splits it comes first.
-            splits = widths[0] > 1
-            fits.append((splits and delimiter != ",", splits, -first, delimiter == ";", delimiter))
-    if not fits:
-        return None
-    *_, first, _, delimiter = max(fits)
-    return Layout(path, lines, delimiter, -first)
+        n_above = start(head.rows)
+        if n_above is None:
+            continue
+        splits = len(head.rows[n_above]) > 1
+        # Decimal commas split a row too, so any other separator that splits it comes first.
+        rank = (splits and delimiter != ",", splits, -n_above, delimiter == ";", delimiter)
+        ranked.append((rank, Layout(path, lines, delimiter, n_above)))
+    return max(ranked, key=lambda pair: pair[0])[1] if ranked else None
 
 
 def _split(path: Path, lines: list[str], delimiter: str, n_rows: int) -> Cells:
@@ -185,8 +186,9 @@ def _split(path: Path, lines: list[str], delimiter: str, n_rows: int) -> Cells:
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
     try:
         for row in reader:
-            if any(row := [cell.strip() for cell in row]):
-                cells.rows.append(row)
+            stripped = [cell.strip() for cell in row]
+            if any(stripped):
+                cells.rows.append(stripped)
                 cells.lines.append(reader.line_num)
             if len(cells.rows) >= n_rows:
                 break
@@ -221,6 +223,19 @@ class Table:
             if any(texts):
                 columns = line_labels(name, texts) | columns
         return columns
+
+    def to_frame(self, without: Sequence[str] = ()) -> pd.DataFrame:
+        """The named columns: as numbers where all their cells are numbers or missing, else as text."""
+        columns: dict[str, FloatArray | list[str]] = {}
+        for column, name in enumerate(self.names):
+            if not name or name in without or name in columns:
+                continue
+            texts = self._texts(column)
+            columns[name] = texts
+            if all(map(is_value, texts[:_TITLE_LINES])):
+                with contextlib.suppress(InputError):
+                    columns[name] = self.cells.numbers([column])[:, 0]
+        return pd.DataFrame(columns, index=range(len(self)))
 
     def _texts(self, column: int) -> list[str]:
         return [row[column] if column < len(row) else "" for row in self.cells.rows]

@@ -218,8 +218,18 @@ def _timed(
         while len(waiting) > (0 if frame is None else _REORDER_FRAMES):
             shown = waiting.popleft()
             onset = heapq.heappop(stamps)
-            seconds = stamps[0] - onset if stamps else (shown.duration or 0) * tick or usual
+            seconds = stamps[0] - onset if stamps else _last_seconds(shown, onset, stream) or usual
             yield shown, float(usual if abs(seconds - usual) < _STAMP_ROUNDING else seconds)
+
+
+def _last_seconds(frame: av.VideoFrame, onset: Fraction, stream: av.VideoStream) -> Fraction:
+    """How long the last frame is shown, or 0 if the file does not tell."""
+    tick = _fraction(stream.time_base)
+    if not stream.container.format.name.startswith("mov") or not stream.duration:
+        return (frame.duration or 0) * tick
+    # MP4 stores durations in the order of decoding, so with B-frames the last may be another's.
+    end = ((stream.start_time or 0) + stream.duration) * tick
+    return max(end - onset, Fraction(0))
 
 
 def _fraction(ratio: Any) -> Fraction:

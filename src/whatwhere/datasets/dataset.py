@@ -1,53 +1,74 @@
 """A data set: stimuli, and what each subject's areas did in response."""
 
+import math
+import numbers
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 
 from whatwhere._io.labelled_arrays import ORIENTATIONS
-from whatwhere._utils.errors import require_known
+from whatwhere._utils.errors import InputError, require_known
 from whatwhere.datasets import from_memory
-from whatwhere.datasets.recording import (
-    Matrices,
-    Matrix,
-    Recording,
-    Space,
-    responses_digest,
-    units_by_area,
-)
+from whatwhere.datasets.copies import require_distinct_subjects
+from whatwhere.datasets.recording import Matrices, Matrix, Recording, responses_digest
 from whatwhere.datasets.stimuli.collect import Stimulus, with_white
+from whatwhere.datasets.stimuli.named import cut_into_blocks, named_stimuli, with_depth
+from whatwhere.datasets.traces import SLOWEST_RESPONSE_SECONDS, until_next_onset
 
-__all__ = [
-    "Dataset",
-    "Matrices",
-    "Matrix",
-    "Recording",
-    "Space",
-    "as_names",
-    "responses_digest",
-    "units_by_area",
-]
+__all__ = ["Dataset", "Matrices", "Matrix", "Recording", "as_names", "responses_digest"]
+
+_WINDOW_NOTE = "Responses are averaged from"
 
 
 @dataclass(frozen=True, repr=False)
 class Dataset:
-    """Made by `load_dataset` or `Dataset.from_arrays`."""
+    """Stimuli and recordings. Made by `load_dataset` or `Dataset.from_arrays`.
+
+    Parameters
+    ----------
+    name
+        For reports.
+    stimuli
+        Every image, clip or block of a movie that a subject saw.
+    subjects
+        Each subject's trials, or its ready matrices.
+    streams
+        The stream of each area that has one: "ventral", "dorsal", or any other name.
+    hierarchy
+        The level of each area that has one; larger is further from the eye.
+    simulated
+        Whether reports must say that the responses are simulated.
+    method
+        What `compare` uses unless told otherwise.
+    citations
+        For the report's references.
+    notes
+        What every report should say, such as what was left out.
+    understood
+        For `check`: which files and variables were read, and what was joined by what.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import whatwhere as ww
+    >>> images = np.zeros((4, 8, 8, 3), np.uint8)
+    >>> dataset = ww.Dataset.from_arrays(images, np.eye(4, 3), areas=["V1", "V1", "MT"])
+    >>> dataset.subjects["subject"].units["area"].tolist()
+    ['V1', 'V1', 'MT']
+    """
 
     name: str
     stimuli: Sequence[Stimulus]
     subjects: Mapping[str, Recording | Matrices]
     streams: Mapping[str, str] = field(default_factory=dict)
-    """The stream of each area that has one: "ventral", "dorsal", or any other name."""
     hierarchy: Mapping[str, float] = field(default_factory=dict)
     simulated: bool = False
     method: str = "rsa"
-    """What `compare` uses unless told otherwise."""
     citations: Sequence[str] = ()
     notes: Sequence[str] = ()
     understood: Sequence[str] = ()
-    """For `check`: which files and variables were read, and what was joined by what."""
 
     def __repr__(self) -> str:
         return (
@@ -57,9 +78,9 @@ class Dataset:
 
     @property
     def areas(self) -> list[str]:
-        """Those with a stream first, in the order that they were listed."""
-        present = {area: None for subject in self.subjects.values() for area in subject.areas}
-        return [area for area in {**self.streams, **present} if area in present]
+        """The areas' names: those with a stream first, in the order that they were listed."""
+        present = [area for subject in self.subjects.values() for area in subject.areas]
+        return [area for area in dict.fromkeys([*self.streams, *present]) if area in present]
 
     def select(
         self, subjects: Sequence[str] | None = None, areas: Sequence[str] | None = None
@@ -68,52 +89,93 @@ class Dataset:
 
         Parameters
         ----------
-        subjects, areas
+        subjects
+            Their names. By default all.
+        areas
             Their names. By default all.
 
         Returns
         -------
         Dataset
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import whatwhere as ww
+        >>> images = np.zeros((4, 8, 8, 3), np.uint8)
+        >>> ww.Dataset.from_arrays(images, np.eye(4, 2), areas=["V1", "MT"]).select(areas=["MT"])
+        Dataset('arrays', 4 stimuli, subjects=['subject'], areas=['MT'])
         """
-        subjects = as_names(subjects)
-        areas = as_names(areas)
-        for name in subjects or ():
+        subjects = as_names(subjects) or list(self.subjects)
+        for name in subjects:
             require_known("subject", name, self.subjects)
-        chosen = replace(
-            self, subjects={n: s for n, s in self.subjects.items() if not subjects or n in subjects}
-        )
-        for name in areas or ():
-            require_known("area", name, chosen.areas)
+        chosen = {name: subject for name, subject in self.subjects.items() if name in subjects}
+        known_areas = replace(self, subjects=chosen).areas
+        areas = as_names(areas) or known_areas
+        for name in areas:
+            require_known("area", name, known_areas)
+
         kept = {}
-        for name, subject in chosen.subjects.items():
-            wanted: dict[str, Any] = {
-                a: v for a, v in subject.areas.items() if not areas or a in areas
+        is_seen = np.zeros(len(self.stimuli), bool)
+        for name, subject in chosen.items():
+            wanted: Any = {
+                area: content for area, content in subject.areas.items() if area in areas
             }
             if wanted:
-                kept[name] = replace(subject, areas=wanted)  # type: ignore[arg-type]
-        return replace(self, subjects=kept).without_unused_stimuli()
-
-    def without_unused_stimuli(self) -> Self:
-        used = np.zeros(len(self.stimuli) + 1, bool)
-        for subject in self.subjects.values():
-            if isinstance(subject, Recording):
-                used[subject.stimulus] = True
-            else:
-                used[np.concatenate([matrix.stimuli for matrix in subject.areas.values()])] = True
-        used[-1] = False
-        index = np.where(used, np.cumsum(used) - 1, -1)
-        subjects = {
-            name: replace(subject, stimulus=index[subject.stimulus])
-            if isinstance(subject, Recording)
-            else Matrices(
-                {a: replace(m, stimuli=index[m.stimuli]) for a, m in subject.areas.items()}
-            )
-            for name, subject in self.subjects.items()
-        }
+                kept[name] = replace(subject, areas=wanted)
+                is_seen[kept[name].stimuli_seen()] = True
+        new_index = np.where(is_seen, np.cumsum(is_seen) - 1, -1)
         return replace(
             self,
-            subjects=subjects,
-            stimuli=[self.stimuli[i] for i in np.flatnonzero(used).tolist()],
+            subjects={name: subject.renumbered(new_index) for name, subject in kept.items()},
+            stimuli=[self.stimuli[index] for index in np.flatnonzero(is_seen).tolist()],
+        )
+
+    def window(self, start: float, stop: float) -> Self:
+        """Average every subject's time course over another window.
+
+        Parameters
+        ----------
+        start
+            In seconds after each trial's onset.
+        stop
+            Likewise; a sample at this very time is left out.
+
+        Returns
+        -------
+        Dataset
+            Its notes state the window.
+
+        Examples
+        --------
+        >>> from pathlib import Path
+        >>> import numpy as np
+        >>> import whatwhere as ww
+        >>> mouse = Path("traces/mouse1")
+        >>> mouse.mkdir(parents=True)
+        >>> np.save(mouse / "responses.npy", np.arange(8.0)[:, None])
+        >>> np.savetxt(mouse / "times.csv", np.arange(8) / 4)
+        >>> _ = (mouse / "trials.csv").write_text("stimulus,onset\\ncat,0\\ndog,1\\n")
+        >>> _ = (mouse / "units.csv").write_text("area\\nV1\\n")
+        >>> ww.load_dataset("traces").window(0.5, 1.0).subjects["mouse1"].responses.tolist()
+        [[2.5], [6.5]]
+        """
+        are_numbers = all(isinstance(time, numbers.Real) for time in (start, stop))
+        if not (are_numbers and -math.inf < start < stop < math.inf):
+            raise InputError(
+                "The window must be a start and a later stop in seconds, as in (0.07, 0.17), not "
+                f"({start!r}, {stop!r})."
+            )
+        before = require_recordings(self, "A window")
+        after = {name: _windowed(name, each, start, stop) for name, each in before.items()}
+        outdated = describe_windows(before)
+        understood = [line for line in self.understood if line not in outdated]
+        notes = [note for note in self.notes if not note.startswith(_WINDOW_NOTE)]
+        return replace(
+            self,
+            subjects=after,
+            notes=[*notes, f"{_WINDOW_NOTE} {start:g} to {stop:g} s after each onset."],
+            understood=[*understood, *describe_windows(after)],
         )
 
     @classmethod
@@ -127,7 +189,7 @@ class Dataset:
         streams: Mapping[str, str] | None = None,
         block_frames: int | None = None,
         depth: Any = None,
-        orientation: str | None = None,
+        orientation: Literal["trials-by-units", "units-by-trials"] | None = None,
         white: float | None = None,
         name: str = "arrays",
         simulated: bool = False,
@@ -144,11 +206,14 @@ class Dataset:
             Images (n, H, W, 3), clips (n, T, H, W, 3), paths, or a dict of those by id. A
             file's id is its name; the ids of bare arrays are "0", "1" and so on.
         responses : (n_stimuli, n_units), (n_repeats, n_stimuli, n_units) or (n_trials, n_units)
-            NaN or a mask marks what was not recorded. Keep trials in the order of presentation.
+            Units come last, also in a square array. NaN or a mask marks what was not recorded. The
+            rows are taken as the order of presentation, unless they have an `onset`.
         areas
-            Each unit's area, or one name for all. By default the responses' labels `area`, or "all".
+            Each unit's area, one name for all, or a DataFrame with a column `area` and perhaps
+            `unit` and `noise_ceiling`. By default the responses' labels `area`, or "all".
         trials : (n_trials,)
-            The stimulus of each row of `responses`: its id, or its position counted from 0.
+            The stimulus of each row of `responses`: its id, or its position counted from 0. Or a
+            DataFrame with that in a column `stimulus`, and perhaps `onset` and `run`.
         streams
             For each area "ventral", "dorsal", or another name.
         block_frames
@@ -170,34 +235,34 @@ class Dataset:
 
         Examples
         --------
+        >>> import numpy as np
+        >>> import whatwhere as ww
         >>> images = {"cat": np.zeros((8, 8, 3), np.uint8), "dog": np.ones((8, 8, 3), np.uint8)}
-        >>> Dataset.from_arrays(images, np.eye(3), trials=["dog", "cat", "dog"], areas="V1")
+        >>> ww.Dataset.from_arrays(images, np.eye(3, 5), trials=["dog", "cat", "dog"], areas="V1")
         Dataset('arrays', 2 stimuli, subjects=['subject'], areas=['V1'])
         """
         if orientation is not None:
             require_known("orientation", orientation, ORIENTATIONS)
-        listed = with_white(from_memory.named_stimuli(stimuli), white)
+        listed = with_white(named_stimuli(stimuli), white)
         if depth is not None:
-            listed = from_memory.with_depth(listed, depth)
+            listed = with_depth(listed, depth)
         if block_frames:
-            listed = from_memory.cut_into_blocks(listed, block_frames)
+            listed = cut_into_blocks(listed, block_frames)
         joiner = from_memory.Joiner(listed)
 
-        by_subject = responses if isinstance(responses, Mapping) else {"subject": responses}
+        if not isinstance(responses, Mapping):
+            responses = {"subject": responses}
+        areas_of = from_memory.by_subject(areas, list(responses), "areas", required=True)
+        trials_of = from_memory.by_subject(trials, list(responses), "trials", required=False)
         subjects = {}
         understood = []
-        for subject, subject_areas, subject_trials in zip(
-            by_subject,
-            from_memory.by_subject(areas, list(by_subject), "areas", required=True),
-            from_memory.by_subject(trials, list(by_subject), "trials", required=False),
-            strict=True,
-        ):
-            joined = joiner.trials(
-                subject, by_subject[subject], subject_areas, subject_trials, orientation
+        for subject, given in responses.items():
+            recording, account = joiner.recording(
+                subject, given, areas_of[subject], trials_of[subject], orientation
             )
-            units = units_by_area(joined.areas)
-            subjects[str(subject)] = Recording(joined.stimulus, joined.responses, units)
-            understood.append(joined.account)
+            subjects[str(subject)] = recording
+            understood.append(account)
+        require_distinct_subjects(subjects)
         given_streams = {} if streams is None else streams
         dataset = cls(
             name,
@@ -207,9 +272,53 @@ class Dataset:
             simulated=simulated,
             understood=understood,
         )
-        return dataset.without_unused_stimuli()
+        return dataset.select()
 
 
 def as_names(names: str | Sequence[str] | None) -> Sequence[str] | None:
     """One name stands for a list of one."""
     return [names] if isinstance(names, str) else names
+
+
+def require_recordings(dataset: Dataset, purpose: str) -> dict[str, Recording]:
+    """The subjects, for a `purpose` such as "Pooling" that ready matrices cannot serve."""
+    recordings = {}
+    for name, subject in dataset.subjects.items():
+        if not isinstance(subject, Recording):
+            raise InputError(f"{purpose} needs responses, but {name} has ready matrices.")
+        recordings[name] = subject
+    return recordings
+
+
+def describe_windows(subjects: Mapping[str, Recording | Matrices]) -> list[str]:
+    """For `Dataset.understood`: a line on each subject that has a time course."""
+    return [
+        f"{name}: {subject.time_course.describe(*subject.window_bounds)}"
+        for name, subject in subjects.items()
+        if isinstance(subject, Recording) and subject.time_course
+    ]
+
+
+def _windowed(name: str, recording: Recording, start: float, stop: float) -> Recording:
+    """`Recording.window`, refusing a window that cannot be meant."""
+    if recording.time_course is None:
+        raise InputError(
+            f"A window needs a time course, but {name} has one response a trial. Leave the window "
+            "out, or give continuous traces with their times.csv."
+        )
+    usual_gap = 0.0
+    if "onset" in recording.trials:
+        usual_gap = np.median(until_next_onset(recording.trials["onset"].to_numpy(float)))
+    if max(abs(start), abs(stop)) > max(SLOWEST_RESPONSE_SECONDS, 3 * usual_gap):
+        raise InputError(
+            f"The window from {start:g} to {stop:g} s reaches far beyond the trials of {name}. It "
+            "must be in seconds after each onset, not milliseconds."
+        )
+    windowed = recording.window(start, stop)
+    responses = windowed.responses
+    if isinstance(responses, np.ndarray) and np.isnan(responses).all(axis=1).mean() > 0.5:
+        raise InputError(
+            f"Most trials of {name} hold no sample from {start:g} to {stop:g} s after their onset; "
+            "widen the window."
+        )
+    return windowed

@@ -1,131 +1,49 @@
-"""The parts of `Dataset.from_arrays`: stimuli get ids, and responses are joined to them."""
+"""For `Dataset.from_arrays`: joining a subject's responses to the stimuli, trials and areas."""
 
+import contextlib
 import functools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from whatwhere._io import labelled_arrays as arrays
+from whatwhere._io import labelled_arrays
 from whatwhere._io.labelled_arrays import LabelledArray, as_texts, with_numbering
-from whatwhere._utils.arrays import FloatArray, IntArray
-from whatwhere._utils.errors import InputError, some
-from whatwhere.datasets.labels import (
+from whatwhere._io.labels import (
     AREA_NAMES,
+    ID_NAMES,
     NUMBERING,
+    REPEAT_NAMES,
     STIMULUS_NAMES,
     TRIAL_NAMES,
     UNIT_NAMES,
     Labels,
     counts_up,
-    join,
-    join_trials,
-    stimulus_labels,
+    label_name,
+    line_labels,
 )
-from whatwhere.datasets.stimuli.collect import File, InMemory, Stimulus, as_stimuli
-from whatwhere.datasets.stimuli.ids import StimulusIndex, name_files, unmatched
-
-
-def named_stimuli(given: Any) -> list[Stimulus]:
-    """Stimuli with their ids: a dict's keys, an index, or else their paths or positions."""
-    ids: list[str] | None
-    if isinstance(given, Mapping):
-        ids = as_texts(given)
-        given = list(given.values())
-    else:
-        if arrays.is_xarray(given):
-            given = given.transpose(arrays.stimulus_dimension(given) or given.dims[0], ...)
-        ids = _ids(arrays.first_axis_labels(given))
-        given = given.values if arrays.is_xarray(given) else given
-    stimuli = as_stimuli(given)
-    if ids is None:
-        paths = [item.source.path for item in stimuli if isinstance(item.source, File)]
-        ready = isinstance(given, Sequence) and isinstance(given[0], Stimulus)
-        if ready or len(paths) < len(stimuli):
-            return stimuli
-        ids = name_files(paths)
-    # A file that is listed again is the same stimulus, whatever it is called there.
-    first: dict[object, Stimulus] = {}
-    named = []
-    for stimulus, name in zip(stimuli, ids, strict=True):
-        key = replace(stimulus, name="")
-        if isinstance(stimulus.source, File):
-            key = replace(key, source=File(stimulus.source.path.absolute()))
-        named.append(first.setdefault(key, replace(stimulus, name=name)))
-    labels = pd.Index([stimulus.label for stimulus in first.values()])
-    if labels.has_duplicates:
-        twice = some(labels[labels.duplicated()])
-        raise InputError(f"Different stimuli share the id {twice}; give each its own.")
-    return named
-
-
-def _ids(labels: Labels) -> list[str] | None:
-    for name, texts in labels.items():
-        if name in STIMULUS_NAMES:
-            return texts
-    return ["/".join(parts) for parts in zip(*labels.values(), strict=True)] or None
-
-
-def with_depth(stimuli: list[Stimulus], depth: Any) -> list[Stimulus]:
-    """Give each stimulus its (H, W) map: by id if the maps have ids, else in order."""
-    ids: list[str] | None
-    if isinstance(depth, Mapping):
-        ids = as_texts(depth)
-        maps = list(depth.values())
-    else:
-        ids = _ids(arrays.first_axis_labels(depth))
-        maps = list(depth)
-    if ids is not None:
-        distinct = list(dict.fromkeys(stimuli))
-        positions = StimulusIndex(distinct).find(ids, "the depth maps").tolist()
-        by_stimulus = {distinct[p]: one for p, one in zip(positions, maps, strict=True) if p >= 0}
-        maps = [by_stimulus[stimulus] for stimulus in stimuli if stimulus in by_stimulus]
-    if len(maps) != len(stimuli) or np.ndim(maps[0]) != 2:
-        raise InputError(f"The depth must be one (H, W) map for each of {len(stimuli):,} stimuli.")
-    deep: dict[Stimulus, Stimulus] = {}
-    for stimulus, one in zip(stimuli, maps, strict=True):
-        values = np.nan_to_num(arrays.as_numbers(one, "The depth").astype(np.float32), posinf=0)
-        deep.setdefault(stimulus, replace(stimulus, depth=InMemory(values[None])))
-    return [deep[stimulus] for stimulus in stimuli]
-
-
-def cut_into_blocks(movies: list[Stimulus], block_frames: int) -> list[Stimulus]:
-    """The consecutive blocks of each movie. Frames left over at the end are dropped."""
-    blocks = []
-    for movie in movies:
-        n_frames = sum(1 for _ in movie.source.frames()) if movie.source else 0
-        for start in range(0, n_frames - block_frames + 1, block_frames):
-            blocks.append(replace(movie, start=start, stop=start + block_frames))
-    return blocks
+from whatwhere._utils.arrays import FloatArray, IntArray
+from whatwhere._utils.errors import InputError, some
+from whatwhere.datasets.labels import join, join_trials, stimulus_labels
+from whatwhere.datasets.presentation import presentation_order
+from whatwhere.datasets.recording import Recording, units_by_area
+from whatwhere.datasets.stimuli.collect import Stimulus
+from whatwhere.datasets.stimuli.ids import StimulusIndex, unmatched
 
 
 def by_subject(
     given: Any, subjects: Sequence[object], keyword: str, *, required: bool
-) -> list[Any]:
-    """An argument for each subject. A dict is by subject, unless no key is one."""
+) -> dict[object, Any]:
+    """An argument's value for each subject. A dict is by subject, unless no key is one."""
     if not isinstance(given, Mapping):
-        return [given] * len(subjects)
-    strangers = [key for key in given if key not in subjects]
-    if not strangers and (len(given) == len(subjects) or not required):
-        return [given.get(subject) for subject in subjects]
-    if len(strangers) == len(given) and all(np.ndim(value) == 0 for value in given.values()):
-        return [pd.Series(given)] * len(subjects)
+        return dict.fromkeys(subjects, given)
+    unknown = [key for key in given if key not in subjects]
+    if not unknown and (len(given) == len(subjects) or not required):
+        return {subject: given.get(subject) for subject in subjects}
+    if len(unknown) == len(given) and all(np.ndim(value) == 0 for value in given.values()):
+        return dict.fromkeys(subjects, pd.Series(given))
     raise InputError(f"`{keyword}` names {some(given)}, but the subjects are {some(subjects)}.")
-
-
-@dataclass(frozen=True)
-class Trials:
-    """One subject's responses, joined."""
-
-    stimulus: IntArray
-    """(n_trials,) positions among the distinct stimuli."""
-    responses: FloatArray
-    """(n_trials, n_units)"""
-    areas: list[str]
-    account: str
-    """What was joined by what."""
 
 
 class Joiner:
@@ -140,52 +58,82 @@ class Joiner:
     def _index(self) -> StimulusIndex:
         return StimulusIndex(self.stimuli)
 
-    def trials(
+    def recording(
         self, subject: object, responses: Any, areas: Any, trials: Any, orientation: str | None
-    ) -> Trials:
-        origin = f"the responses of {subject}"
-        array = self._oriented(responses, f"The responses of {subject}", orientation)
-        values = arrays.as_responses(array.values, f"The responses of {subject}")
+    ) -> tuple[Recording, str]:
+        """One subject's recording, and an account of what was joined by what."""
+        origin = f"The responses of {subject}"
+        array = self._oriented(responses, origin, orientation)
+        values = labelled_arrays.as_responses(array.values, origin)
         if not values.size:
-            raise InputError(
-                f"The responses of {subject} are empty: their shape is {values.shape}."
-            )
-        if trials is not None and values.ndim == 2 and np.shape(trials) == values.shape[:1]:
-            shown, rows_by = self._given_trials(array.rows, trials, subject)
-        elif trials is None and values.ndim in (2, 3):
-            shown, rows_by = self._labelled_rows(array.rows, origin)
+            raise InputError(f"{origin} are empty: their shape is {values.shape}.")
+        if values.ndim not in (2, 3):
+            raise self._shape_error(subject, values)
+        n_rows, n_units = values.shape[-2:]
+
+        table = _trial_table(array, n_rows)
+        if trials is None:
+            shown, rows_by = self._labelled_rows(array.rows, f"the responses of {subject}")
         else:
+            given = _as_table(trials, "stimulus", STIMULUS_NAMES, "trials")
+            if values.ndim != 2 or len(given) != n_rows:
+                raise self._shape_error(subject, values)
+            shown, rows, rows_by = self._given_trials(array.rows, given, trials, subject)
+            details = given.drop(columns="stimulus").iloc[rows].reset_index(drop=True)
+            table = table.assign(**details)
+        if len(shown) != n_rows:
             raise self._shape_error(subject, values)
-        if len(shown) != values.shape[-2]:
-            raise self._shape_error(subject, values)
-        values = values.reshape(-1, values.shape[-1])
-        names, units_by = _areas(array.columns, values.shape[1], areas, subject)
+        units, units_by = _unit_table(array.columns, n_units, areas, subject)
+
+        values = values.reshape(-1, n_units)
+        n_repeats = len(values) // n_rows
+        shown = np.tile(shown, n_repeats)
         account = (
-            f"{subject}: {len(values):,} trials by {values.shape[1]:,} units. Rows are joined to "
-            f"stimuli {rows_by}, and units to areas {units_by}."
+            f"{subject}: {len(values):,} trials by {n_units:,} units. Rows are joined to stimuli "
+            f"{rows_by}, and units to areas {units_by}."
         )
-        return Trials(np.tile(shown, len(values) // len(shown)), values, names, account)
+        if n_rows == n_units and not (orientation or array.rows or array.columns):
+            account += (
+                " The array is square, and each column is taken to be a unit; if each row is one, "
+                f"pass orientation='{labelled_arrays.UNITS_BY_TRIALS}'."
+            )
+        if n_repeats > 1:
+            table = pd.DataFrame({"repeat": np.arange(len(values)) // n_rows})
+        order = presentation_order(table)
+        if order is not None:
+            shown = shown[order]
+            values = values[order]
+            table = table.iloc[order].reset_index(drop=True)
+            account += " Trials were shown in the order of their onsets."
+        recording = Recording(
+            stimulus=shown,
+            responses=values,
+            areas=units_by_area(units["area"].tolist()),
+            noise_ceiling=_noise_ceiling(units, subject),
+            trials=table,
+            units=units,
+        )
+        return recording, account
 
     def _shape_error(self, subject: object, values: FloatArray) -> InputError:
         n = len(self._listed)
         return InputError(
             f"The responses of {subject} have shape {values.shape}, but must be ({n}, n_units), "
             f"(n_repeats, {n}, n_units), or one row for each of `trials`. If units come first, "
-            f"pass orientation='{arrays.UNITS_BY_TRIALS}'."
+            f"pass orientation='{labelled_arrays.UNITS_BY_TRIALS}'."
         )
 
     def _oriented(self, responses: Any, origin: str, orientation: str | None) -> LabelledArray:
-        if isinstance(responses, list | tuple):
-            responses = _stacked_repeats(responses, origin)
-        if arrays.is_xarray(responses):
-            array = arrays.from_xarray(responses, origin)
-            if not arrays.has_default_dimensions(responses):
+        responses = labelled_arrays.stack_labelled(responses, origin)
+        if labelled_arrays.is_xarray(responses):
+            array = labelled_arrays.from_xarray(responses, origin)
+            if not labelled_arrays.has_default_dimensions(responses):
                 return array
         elif isinstance(responses, pd.DataFrame):
-            array = arrays.from_table(responses, origin)
+            array = labelled_arrays.from_table(responses, origin)
         else:
-            array = LabelledArray(arrays.as_numbers(responses, origin))
-        transposed = orientation == arrays.UNITS_BY_TRIALS
+            array = LabelledArray(labelled_arrays.as_numbers(responses, origin))
+        transposed = orientation == labelled_arrays.UNITS_BY_TRIALS
         if orientation is None and array.columns:
             in_rows = stimulus_labels(array.rows, self._index, origin, numbers=False)
             in_columns = stimulus_labels(array.columns, self._index, origin, numbers=False)
@@ -204,6 +152,7 @@ class Joiner:
         if all(
             counts_up(texts, [0, 1] if name in {NUMBERING, *TRIAL_NAMES} else [0])
             for name, texts in labels.items()
+            if name not in REPEAT_NAMES
         ):
             return self._listed, "in order"
         ids = unmatched(labels[found[0]], found[1]) if found else next(iter(labels.values()))
@@ -213,18 +162,21 @@ class Joiner:
             "paths or as a dict by id; or, if the rows are in their order, pass .to_numpy()."
         )
 
-    def _given_trials(self, labels: Labels, trials: Any, subject: object) -> tuple[IntArray, str]:
-        origins = (f"the responses of {subject}", "`trials`")
-        shown = self._shown(trials, f"The trials of {subject}")
-        table = arrays.first_axis_labels(trials)
-        if not labels and not table:
-            return shown, "by `trials`, in order"
-        labels = with_numbering(labels, len(shown))
-        table = with_numbering(table, len(shown))
-        joined = join_trials(labels, table, shown, self._index, origins)
+    def _given_trials(
+        self, labels: Labels, table: pd.DataFrame, given: Any, subject: object
+    ) -> tuple[IntArray, IntArray, str]:
+        """Each row's stimulus, its row in the `table` made of the `given` trials, and how it was told."""
+        shown = self._shown(table["stimulus"], f"The trials of {subject}")
+        table_labels = _table_labels(table, given, TRIAL_NAMES | REPEAT_NAMES)
+        joined = None
+        if labels or table_labels:
+            labels = with_numbering(labels, len(shown))
+            table_labels = with_numbering(table_labels, len(shown))
+            origins = (f"the responses of {subject}", "`trials`")
+            joined = join_trials(labels, table_labels, shown, self._index, origins)
         if joined is None:
-            return shown, "by `trials`, in order"
-        return shown[joined.rows], "by `trials` and their labels"
+            return shown, np.arange(len(shown)), "by `trials`, in order"
+        return shown[joined.rows], joined.rows, "by `trials` and their labels"
 
     def _shown(self, trials: Any, origin: str) -> IntArray:
         """The stimulus of each trial, given as ids or as positions from 0."""
@@ -248,37 +200,76 @@ class Joiner:
         return by_id
 
 
-def _stacked_repeats(repeats: Sequence[Any], origin: str) -> Any:
-    """A list of tables, one a repeat, as one table. Their columns are joined by label."""
-    if any(map(arrays.is_xarray, repeats)):
-        raise InputError(f"{origin} are a list of xarrays; join them with xarray.concat.")
-    if not any(isinstance(repeat, pd.DataFrame | pd.Series) for repeat in repeats):
-        return repeats
-    if all(isinstance(repeat, pd.Series) for repeat in repeats):
-        return pd.DataFrame(list(repeats))
-    if not all(isinstance(repeat, pd.DataFrame) for repeat in repeats):
-        raise InputError(f"{origin} mix tables with arrays; give one kind.")
-    if any(
-        arrays.from_table(repeat, origin).rows or arrays.index_labels(repeat.columns)
-        for repeat in repeats
-    ):
-        return pd.concat(repeats)
-    return repeats
+def _trial_table(array: LabelledArray, n_rows: int) -> pd.DataFrame:
+    """What the responses' labels say of when each row was shown."""
+    runs = {name: texts for name, texts in array.rows.items() if name in REPEAT_NAMES}
+    table = pd.DataFrame(runs | array.timing, index=range(n_rows))
+    for name in table:
+        with contextlib.suppress(ValueError):
+            table[name] = pd.to_numeric(table[name])
+    return table
 
 
-def _areas(labels: Labels, n_units: int, areas: Any, subject: object) -> tuple[list[str], str]:
-    """Each unit's area, and how it was joined."""
+def _as_table(given: Any, key: str, key_names: frozenset[str], keyword: str) -> pd.DataFrame:
+    """`trials` or `areas` as a table with a column `key`, which a DataFrame may call by `key_names`."""
+    if not isinstance(given, pd.DataFrame):
+        if np.ndim(given) != 1:
+            raise InputError(
+                f"`{keyword}` has shape {np.shape(given)}, but must be a list, or a DataFrame with "
+                f"a column '{key}'."
+            )
+        values = given if isinstance(given, list | tuple | pd.Series) else np.asanyarray(given)
+        return pd.DataFrame({key: list(values)})
+    table = given.rename(columns=label_name).reset_index(drop=True)
+    found = [name for name in table if name == key] or [name for name in table if name in key_names]
+    if not found and table.shape[1] == 1:
+        found = list(table)
+    if len(found) != 1 or table.columns.has_duplicates:
+        raise InputError(
+            f"`{keyword}` has the columns {some(given.columns, 10)}, but needs one named '{key}', "
+            "and no name twice."
+        )
+    return table.rename(columns={found[0]: key})
+
+
+def _table_labels(table: pd.DataFrame, given: Any, id_names: frozenset[str]) -> Labels:
+    """What a table may be joined by: the index that it was `given` with, and its columns of ids."""
+    labels = labelled_arrays.first_axis_labels(given)
+    for name in table:
+        if name in id_names | ID_NAMES:
+            labels |= line_labels(name, as_texts(table[name]))
+    return labels
+
+
+def _unit_table(
+    labels: Labels, n_units: int, areas: Any, subject: object
+) -> tuple[pd.DataFrame, str]:
+    """A row for each unit with its `area`, and how that was joined."""
     stated = [texts for name, texts in labels.items() if name in AREA_NAMES]
     if areas is None and stated:
-        return stated[0], "by their labels"
+        return pd.DataFrame({"area": stated[0]}), "by their labels"
     if areas is None or isinstance(areas, str):
-        return [areas or "all"] * n_units, "as one"
-    names = as_texts(areas) if np.ndim(areas) == 1 else []
-    table = with_numbering(arrays.first_axis_labels(areas), len(names)) | {"area": names}
+        return pd.DataFrame({"area": areas or "all"}, index=range(n_units)), "as one"
+    table = _as_table(areas, "area", AREA_NAMES, "areas")
+    names = as_texts(table["area"])
+    table["area"] = names
+    table_labels = with_numbering(_table_labels(table, areas, UNIT_NAMES), len(table))
     origins = (f"the units of {subject}", "`areas`")
-    joined = join(with_numbering(labels, n_units), table, UNIT_NAMES, origins) if names else None
+    joined = join(
+        with_numbering(labels, n_units), table_labels | {"area": names}, UNIT_NAMES, origins
+    )
     if joined:
-        return [names[row] for row in joined.rows], "by their labels"
-    if len(names) != n_units:
+        return table.iloc[joined.rows].reset_index(drop=True), "by their labels"
+    if len(table) != n_units:
         raise InputError(f"{subject} has {n_units:,} units, and each needs one area.")
-    return names, "in order"
+    return table, "in order"
+
+
+def _noise_ceiling(units: pd.DataFrame, subject: object) -> FloatArray | None:
+    if "noise_ceiling" not in units:
+        return None
+    origin = f"The noise_ceiling of {subject}"
+    ceiling = labelled_arrays.as_numbers(units["noise_ceiling"], origin).astype(float)
+    if (ceiling > 1).any():
+        raise InputError(f"{origin} must be a share of variance, at most 1, not a percentage.")
+    return ceiling

@@ -1,56 +1,29 @@
 """Joining the rows or columns of an array to stimuli, trials or units, by their labels."""
 
-import re
-from collections import defaultdict, deque
-from collections.abc import Collection, Iterable, Sequence
+from collections import Counter, defaultdict, deque
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
+from whatwhere._io.labels import (
+    AREA_NAMES,
+    ID_NAMES,
+    NUMBERING,
+    REPEAT_NAMES,
+    STIMULUS_NAMES,
+    TRIAL_NAMES,
+    UNNAMED,
+    Labels,
+    are_numbers,
+    counts_up,
+)
 from whatwhere._utils.arrays import IntArray
 from whatwhere._utils.errors import InputError, some
 from whatwhere.datasets.stimuli.ids import StimulusIndex, loosely
 
-type Labels = dict[str, list[str]]
-"""What is written along one axis, by name: a table's columns, or the levels of an index."""
-
-UNNAMED = ""
-NUMBERING = "#"
-"""The name of labels that only count the rows, as pandas and R write by default."""
-
-
-def _names(words: str) -> frozenset[str]:
-    endings = ("", "s", "_id", "_ids", "id", "ids", "_name", "_names", "_number", "_index")
-    return frozenset(word + ending for word in words.split() for ending in endings)
-
-
-STIMULUS_NAMES = _names("stimulus stimuli stim image")
-TRIAL_NAMES = _names("trial presentation")
-REPEAT_NAMES = _names("repeat repetition rep run session")
-UNIT_NAMES = _names("unit neuron neuroid cell cluster channel electrode site voxel vertex roi")
-AREA_NAMES = _names("area region")
-ID_NAMES = frozenset({"id", "ids", "name", "names", "label", "labels", "index"})
-
-
-def label_name(text: object) -> str:
-    """A column's or dimension's name, whatever its letter case and spaces."""
-    name = re.sub(r"[\s_-]+", "_", str(text).strip().lower())
-    return UNNAMED if text is None or name.startswith("unnamed:") else name
-
-
-def counts_up(texts: Sequence[str], starts: Iterable[int] = (0, 1)) -> bool:
-    """Whether these are exactly 0, 1, 2 ... or 1, 2, 3 ..."""
-    return any(all(text == str(n) for n, text in enumerate(texts, start)) for start in starts)
-
-
-def line_labels(name: str, texts: list[str]) -> Labels:
-    """A table's column as labels, with row numbers marked as such."""
-    return {NUMBERING if name in (UNNAMED, "index") and counts_up(texts) else name: texts}
-
-
-def are_numbers(texts: Iterable[str]) -> bool:
-    return all(re.fullmatch(r"-?\d+(\.\d*)?", text) for text in texts)
+__all__ = ["Join", "counts_up", "join", "join_trials", "require_no_unknown_ids", "stimulus_labels"]
 
 
 def stimulus_labels(
@@ -264,3 +237,48 @@ def join_trials(
         labels["stimulus"] = spelled
     table = {**table, "stimulus": [index.stimuli[position].label for position in shown.tolist()]}
     return join(labels, table, TRIAL_NAMES | STIMULUS_NAMES, origins)
+
+
+def require_no_unknown_ids(vectors: Labels, table: Labels, noun: str, origin: object) -> None:
+    """Refuse a vector of unknown meaning that could be ids in another order than the table's.
+
+    Parameters
+    ----------
+    vectors
+        Whole numbers stored beside an array, one for each entry of an axis that no labels join.
+    table
+        The columns of the table that the axis would be paired with, in order.
+    noun
+        What an entry is: "trial", "unit" ...
+    origin
+        The array's file.
+    """
+    for name, texts in vectors.items():
+        if _could_reorder(texts, table):
+            meaning = "unit" if noun == "unit" else "stimulus"
+            raise InputError(
+                f"{origin} holds '{name}' ({some(texts)}), a number for each {noun}. If these are "
+                f"ids, they give another order than is otherwise taken. Say which: --vector "
+                f"{name}={meaning} or --vector {name}=other (in Python, vector='{name}={meaning}')."
+            )
+
+
+def _could_reorder(texts: list[str], table: Labels) -> bool:
+    columns = {name: list(map(loosely, column)) for name, column in table.items()}
+    stimuli = columns.get("stimulus")
+    ids = list(map(loosely, texts))
+    if ids == stimuli:
+        return False
+    if stimuli and sorted(ids) == sorted(stimuli):
+        return True
+    if ids in columns.values():
+        return False
+    if len(set(ids)) == len(ids):
+        numbers = [int(text) for text in texts]
+        is_shuffled_count = max(numbers) - min(numbers) < len(ids) and numbers != sorted(numbers)
+        return is_shuffled_count or any(set(ids) == set(column) for column in columns.values())
+    if not stimuli:
+        return False
+    # The stimuli under other numbers recur as often as they do, and agree only if they pair one to one.
+    recurs_alike = sorted(Counter(ids).values()) == sorted(Counter(stimuli).values())
+    return recurs_alike and len(set(zip(ids, stimuli, strict=True))) > len(set(ids))

@@ -8,6 +8,8 @@ from whatwhere._utils.arrays import FloatArray, IntArray
 from whatwhere._utils.parallel import spans
 from whatwhere.datasets.recording import Responses, Seconds
 
+SLOWEST_RESPONSE_SECONDS = 15
+"""Even BOLD is over by then, while milliseconds read as seconds give 16 s at least."""
 _ROUNDING_SAMPLES = 1e-3
 """Onsets written with few digits must not lose the sample that they fall on."""
 _VALUES_AT_ONCE = 1 << 26

@@ -6,7 +6,7 @@ from scipy.io import savemat
 
 import whatwhere as ww
 from tests.helpers import images, numbered_frames, raw, responses_to, write_folder, write_video
-from whatwhere._io import array_files
+from whatwhere._io import large_arrays
 from whatwhere.datasets import arrange
 
 
@@ -158,7 +158,7 @@ def test_a_large_array_is_read_in_pieces(tmp_path, monkeypatch, save):
     write_folder(tmp_path)
     values = np.load(tmp_path / "m1/responses.npy")
     np.save(tmp_path / "m1/responses.npy", save(values))
-    monkeypatch.setattr(array_files, "_LARGE_BYTES", 100)
+    monkeypatch.setattr(large_arrays, "_LARGE_BYTES", 100)
     responses, units = ww.load_dataset(tmp_path).subjects["m1"].responses, np.array([29, 3, 4, 11])
     assert not isinstance(responses, np.ndarray)
     for some in (units, np.arange(3, 9), np.array([5, 4, 3])):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from whatwhere._io.array_files import LargeNpy
+from whatwhere._io.large_arrays import LargeNpy
 from whatwhere._io.reading import reading
 from whatwhere._storage.cache import Cache
 from whatwhere._storage.hashing import digest, file_stamp

@@ -15,8 +15,8 @@ from whatwhere._io import images, levels, videos
 from whatwhere._io.levels import Encoding
 from whatwhere._storage.hashing import digest
 from whatwhere._utils.errors import InputError, some
-from whatwhere.datasets.stimuli import in_memory as stimulus_arrays
 from whatwhere.datasets.stimuli.frame_reader import MAX_FRAMES, Clip, read_clips, read_frames
+from whatwhere.datasets.stimuli.in_memory import in_memory, require_several
 from whatwhere.datasets.stimuli.sources import (
     DepthFile,
     File,
@@ -120,7 +120,7 @@ def as_stimuli(given: Any) -> list[Stimulus]:
         given = [given]
     if not isinstance(given, Iterable) or getattr(given, "ndim", 1) == 0:
         raise InputError(f"Stimuli must be images, clips or paths, not {type(given).__name__}.")
-    stimulus_arrays.require_several(given)
+    require_several(given)
     if isinstance(given, Mapping):
         items = list(given.values())
         names = [str(name) for name in given]
@@ -163,7 +163,7 @@ def _as_stimulus(item: Any, name: str) -> Stimulus:
         if not Path(item).is_file():
             raise InputError(f"The stimulus {item} does not exist.")
         return Stimulus(name, File(Path(item)))
-    return Stimulus(name, stimulus_arrays.in_memory(item, name))
+    return Stimulus(name, in_memory(item, name))
 
 
 def with_white(stimuli: Sequence[Stimulus], white: float | None) -> list[Stimulus]:

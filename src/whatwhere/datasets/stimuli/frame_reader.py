@@ -151,7 +151,7 @@ class _Reader[T]:
 
 
 def _clip[T](prepared: list[tuple[T, float | None]]) -> Clip[T]:
-    """Frames that share a time stamp with the next have no time of their own."""
+    """Frames that share a time stamp with the next have no duration."""
     frames = [frame for frame, _ in prepared]
     seconds = [seconds or 0.0 for _, seconds in prepared]
     return Clip(frames, np.array(seconds) if any(seconds) else None)

@@ -16,8 +16,9 @@ from whatwhere._utils.arrays import Pixels
 
 type LazyFrame = Callable[[], Pixels]
 
-_VERSION = 2
-"""Raise this when the same file comes to give other pixels or times."""
+_IMAGE_VERSION = 2
+_VIDEO_VERSION = 3
+"""Raise these when the same file comes to give other pixels or times."""
 
 
 class Source(Protocol):
@@ -69,7 +70,8 @@ class File:
         return images.read_pictures(self.path)
 
     def fingerprint(self) -> str:
-        return digest(_VERSION, file_digest(self.path), self.white)
+        version = _VIDEO_VERSION if self.is_video else _IMAGE_VERSION
+        return digest(version, file_digest(self.path), self.white)
 
     def __str__(self) -> str:
         return str(self.path)

@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from whatwhere._io import array_files, tables
@@ -11,7 +10,7 @@ from whatwhere._storage.output import RECORD
 from whatwhere._utils.errors import InputError, some
 from whatwhere.datasets.stimuli.collect import is_hidden, natural_key
 
-_MATRIX = re.compile(r"(.+)\.(rdm|rsm)(\.\w+)", re.IGNORECASE)
+MATRIX_NAME = re.compile(r".+\.(rdm|rsm)\.\w+", re.IGNORECASE)
 _NAMED_LIKE_DATA = re.compile(r"(?<![a-z])(responses?|rdms?|rsms?)(?![a-z])", re.IGNORECASE)
 _OTHER_ARRAYS = (".nwb", ".nii", ".gii", ".nc", ".fif", ".pkl", ".pickle", ".parquet", ".rds")
 _ARRAYS = (*array_files.BINARY_SUFFIXES, *_OTHER_ARRAYS)
@@ -24,13 +23,30 @@ def children(folder: Path) -> list[Path]:
     return sorted(visible, key=lambda path: natural_key(path.name))
 
 
-def find(folder: Path, stem: str, suffixes: Sequence[str] = tables.SUFFIXES) -> Path | None:
-    """The one file of this name, in any letter case."""
+def find_all(folder: Path, stem: str, suffixes: Sequence[str]) -> list[Path]:
+    """The files of this name, in any letter case."""
     names = {stem + suffix for suffix in suffixes}
-    found = [path for path in children(folder) if path.name.lower() in names]
+    return [path for path in children(folder) if path.name.lower() in names]
+
+
+def only_file(found: Sequence[Path]) -> Path:
+    """Refuse several files where one is needed."""
     if len(found) > 1:
-        raise InputError(f"{folder} has {some(path.name for path in found)}; keep one of them.")
-    return found[0] if found else None
+        names = some(path.name for path in found)
+        raise InputError(f"{found[0].parent} has {names}; keep one of them.")
+    return found[0]
+
+
+def find(folder: Path, stem: str, suffixes: Sequence[str] = tables.SUFFIXES) -> Path | None:
+    """The one file of this name, if there is any."""
+    found = find_all(folder, stem, suffixes)
+    return only_file(found) if found else None
+
+
+def possible_subjects(root: Path) -> list[Path]:
+    """The folders inside, other than those of stimuli and depth maps."""
+    folders = [path for path in children(root) if path.is_dir()]
+    return [folder for folder in folders if folder.name.lower() not in _MEDIA_FOLDERS]
 
 
 def _suffix(path: Path) -> str:
@@ -57,7 +73,7 @@ def _data_files(folder: Path) -> Iterator[Path]:
 
 
 def _is_subject_file(name: str) -> bool:
-    return name.lower().startswith("responses.") or bool(_MATRIX.fullmatch(name))
+    return name.lower().startswith("responses.") or bool(MATRIX_NAME.fullmatch(name))
 
 
 def subject_folders(root: Path) -> tuple[list[Path], list[str]]:
@@ -82,7 +98,7 @@ def subject_folders(root: Path) -> tuple[list[Path], list[str]]:
             f"{root} holds {some(responses)} outside any subject; move it, with its trials.csv "
             "and units.csv, into a folder named after the subject."
         )
-    return folders, _unread_notes(unread, root)
+    return folders, unread_notes(unread, root)
 
 
 def _is_recording(path: Path) -> bool:
@@ -91,62 +107,34 @@ def _is_recording(path: Path) -> bool:
     )
 
 
-def _unread_notes(paths: list[Path], root: Path) -> list[str]:
+def unread_notes(paths: list[Path], root: Path) -> list[str]:
     names = [path.relative_to(root).as_posix() for path in paths]
     return [f"These files are not read: {some(names, 10)}."] if names else []
 
 
-@dataclass(frozen=True)
-class MatrixPath:
-    path: Path
-    area: str
-    kind: str
-    """Either rdm or rsm."""
-
-
-@dataclass(frozen=True)
-class SubjectFiles:
-    """Either `responses` or `matrices`."""
-
-    responses: Path | None
-    matrices: list[MatrixPath]
-    notes: list[str]
-
-
-def subject_files(folder: Path) -> SubjectFiles:
-    """What to read of a subject. Other responses or matrices are refused, and other data noted."""
-    responses = find(folder, "responses", array_files.SUFFIXES)
-    matrices = []
-    for path in children(folder):
-        parts = _MATRIX.fullmatch(path.name)
-        if parts and parts[3].lower() in array_files.SUFFIXES:
-            matrices.append(MatrixPath(path, parts[1], parts[2].lower()))
-    if matrices and responses:
-        names = some(matrix.path.name for matrix in matrices)
-        raise InputError(f"{folder} has both {responses.name} and {names}; keep one kind.")
-
-    read = {responses, *(matrix.path for matrix in matrices)}
-    table_names = ("stimuli",) if matrices else ("trials", "units", "times")
-    unread = [
+def unread_files(folder: Path, read: Sequence[Path], table_stems: Sequence[str]) -> list[Path]:
+    """A subject's files of data, other than those in `read` (files or folders) and its tables."""
+    return [
         path
         for path in _data_files(folder)
-        if path not in read and not (path.parent == folder and _is_table(path, *table_names))
+        if not any(map(path.is_relative_to, read))
+        and not (path.parent == folder and _is_table(path, *table_stems))
     ]
-    if matrices or responses:
-        stray = [path for path in unread if _is_named_like_data(path) or _is_table(path, "trials")]
-    else:
-        stray = unread
+
+
+def is_named_like_trials(path: Path) -> bool:
+    """Whether a file's name says that it holds responses, matrices, or their trials."""
+    return _is_named_like_data(path) or _is_table(path, "trials")
+
+
+def refuse_stray_files(folder: Path, stray: Sequence[Path], expected: str) -> None:
+    """Refuse recordings that would not be read. `expected` says what a subject may hold."""
     if stray:
         names = some(path.relative_to(folder).as_posix() for path in stray)
         raise InputError(
-            f"{folder} holds {names}, which would not be read. A subject has one file named "
-            f"responses, or matrices named like V1.rdm.csv, directly in its folder and ending in "
-            f"{some(array_files.SUFFIXES, 8)}. Rename or move what is there, or choose other "
-            "subjects with --subjects."
+            f"{folder} holds {names}, which would not be read. Directly in its folder, a subject "
+            f"has {expected}. Rename or move what is there, or choose other subjects with --subjects."
         )
-    if not matrices and not responses:
-        raise missing_file(folder, "responses.npy")
-    return SubjectFiles(responses, matrices, _unread_notes(unread, folder.parent))
 
 
 def missing_file(folder: Path, name: str) -> InputError:

@@ -11,14 +11,15 @@ from scipy.spatial.distance import squareform
 
 from whatwhere._io import tables
 from whatwhere._io.array_files import read_array_file
+from whatwhere._io.labels import ID_NAMES, STIMULUS_NAMES, are_numbers, counts_up
 from whatwhere._io.number_tables import mostly_values, read_grid
 from whatwhere._io.tables import Cells, is_number, read_cells
 from whatwhere._utils.arrays import FloatArray
 from whatwhere._utils.errors import InputError, some
-from whatwhere.datasets.labels import ID_NAMES, STIMULUS_NAMES, are_numbers
+from whatwhere.datasets.labels import require_no_unknown_ids
 from whatwhere.datasets.stimuli.ids import loosely
 
-_ID_NAMES = STIMULUS_NAMES | ID_NAMES | {"conditions", "condition"}
+_ID_NAMES = STIMULUS_NAMES | ID_NAMES | {"conditions", "condition", "conds"}
 
 
 @dataclass(frozen=True)
@@ -31,17 +32,22 @@ class MatrixFile:
     """For people: "a condensed matrix", "a square matrix ('rdm')"."""
 
 
-def read_matrix(path: Path, variable: Sequence[str] = ()) -> MatrixFile:
+def read_matrix(
+    path: Path, variable: Sequence[str] = (), vector: Sequence[str] | None = None
+) -> MatrixFile:
     """Read a matrix of any kind of file. One triangle may be empty."""
     name = ""
     if path.suffix.lower() in tables.SUFFIXES:
         ids, values = _read_table(path)
     else:
-        file = read_array_file(path)
+        file = read_array_file(path, vector)
         name, values = file.choose(variable, _ID_NAMES)
         values = values.squeeze()
-        found = file.labels(_n_stimuli(path, values), _ID_NAMES, name)
-        ids = _ids(path, found)
+        n_stimuli = _n_stimuli(path, values)
+        ids = _ids(path, file.labels(n_stimuli, _ID_NAMES, name))
+        if ids is None or counts_up(ids):
+            unknown = file.unknown_numbers(n_stimuli, _ID_NAMES, name)
+            require_no_unknown_ids(unknown, {}, "stimulus", path)
     n_stimuli = _n_stimuli(path, values)
     form = "a condensed matrix" if values.ndim == 1 else "a square matrix"
     if name and path.suffix.lower() != ".npy":

@@ -1,23 +1,29 @@
 """A subject's responses file, turned and ordered to fit its tables of trials and units."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from whatwhere._io import tables
-from whatwhere._io.array_files import LargeNpy, ReorderedNpy, open_large, read_array_file
+from whatwhere._io import labels, tables
+from whatwhere._io.array_files import ArrayFile, read_array_file
 from whatwhere._io.labelled_arrays import TRIALS_BY_UNITS, UNITS_BY_TRIALS, LabelledArray
+from whatwhere._io.labels import Labels
+from whatwhere._io.large_arrays import LargeNpy, open_large
 from whatwhere._io.number_tables import read_grid
-from whatwhere._utils.arrays import FloatArray, IntArray
+from whatwhere._utils.arrays import FloatArray
 from whatwhere._utils.errors import InputError
-from whatwhere.datasets import labels
-from whatwhere.datasets.labels import Join, Labels
+from whatwhere.datasets.labels import Join, require_no_unknown_ids
 from whatwhere.datasets.stimuli.ids import loosely
+
+if TYPE_CHECKING:
+    from whatwhere.datasets.readers.folder.reader import FolderReader
 
 _ROW_NAMES = labels.STIMULUS_NAMES | labels.TRIAL_NAMES | {"time"}
 _UNIT_NAMES = labels.UNIT_NAMES | labels.AREA_NAMES
+_ID_NAMES = _ROW_NAMES | _UNIT_NAMES
 
 
 @dataclass(frozen=True)
@@ -32,21 +38,59 @@ class Axis:
     join: Callable[[Labels], Join | None]
 
 
-@dataclass(frozen=True)
-class Fitted:
-    values: FloatArray | LargeNpy
-    """(n_rows, n_units), in the order of the tables' rows."""
-    account: str
-    """What was read, and what was joined by what."""
-
-
 def read_responses(
-    path: Path, rows: Axis, units: Axis, variable: Sequence[str], orientation: str | None
-) -> Fitted:
-    """Read responses. Sizes or labels tell which way round they are; else `orientation` must."""
+    path: Path, rows: Axis, units: Axis, options: FolderReader
+) -> tuple[FloatArray | LargeNpy, str]:
+    """(n_rows, n_units) in the order of the tables' rows, and an account of what was read and joined.
+
+    Sizes or labels tell which way round the file is; else the option `orientation` must.
+    """
     large = open_large(path)
-    name, readings = ("", []) if large else _readings(path, rows, units, variable)
-    shapes = [large.shape] if large else [reading.values.shape for reading in readings]
+    if large:
+        _, transposed, reason = _choose_fit(
+            path, [large.shape], [], rows, units, options.orientation
+        )
+        account = _account(path.name, rows, units, transposed, reason)
+        return large.T if transposed else large, account + _joins(rows, None, units, None)
+
+    file = None
+    name = ""
+    if path.suffix.lower() in tables.SUFFIXES:
+        readings = _table_readings(path, rows, units)
+    else:
+        file = read_array_file(path, options.vector)
+        name, stored = file.choose(options.variable or (), _ID_NAMES)
+        readings = [_with_vectors(file, name, stored, rows, units)]
+    shapes = [reading.values.shape for reading in readings]
+    number, transposed, reason = _choose_fit(
+        path, shapes, readings, rows, units, options.orientation
+    )
+
+    array = _turned(readings, number, transposed)
+    row_join = rows.join(array.rows) if array.rows else None
+    unit_join = units.join(array.columns) if array.columns else None
+    values = array.values
+    for dimension, (axis, joined) in enumerate([(rows, row_join), (units, unit_join)]):
+        if joined:
+            values = values.take(np.argsort(joined.rows), dimension)
+        elif file:
+            unknown = file.unknown_numbers(axis.length, _ID_NAMES, name)
+            require_no_unknown_ids(unknown, axis.columns, axis.noun, path)
+    has_variables = file and path.suffix.lower() != ".npy"
+    source = f"'{name}' in {path.name}" if has_variables else path.name
+    account = _account(source, rows, units, transposed, reason)
+    return np.ascontiguousarray(values), account + _joins(rows, row_join, units, unit_join)
+
+
+def _choose_fit(
+    path: Path,
+    shapes: list[tuple[int, ...]],
+    readings: list[LabelledArray],
+    rows: Axis,
+    units: Axis,
+    orientation: str | None,
+) -> tuple[int, bool, str]:
+    """The number of the reading that fits the tables, whether it is transposed, and what told."""
     fits = [
         (number, transposed)
         for number, shape in enumerate(shapes)
@@ -64,66 +108,48 @@ def read_responses(
         reason = "the option"
     if len(fits) > 1:
         raise _ambiguity_error(path, fits, rows)
+    return *fits[0], reason
 
-    number, transposed = fits[0]
+
+def _account(source: str, rows: Axis, units: Axis, transposed: bool, reason: str) -> str:
     stored = f"units by {rows.noun}s" if transposed else f"{rows.noun}s by units"
-    source = f"'{name}' in {path.name}" if name else path.name
-    account = (
+    return (
         f"{source} holds {rows.length:,} {rows.noun}s of {units.length:,} units, stored as "
         f"{stored} (told by {reason})."
     )
-    if large:
-        return Fitted(large.T if transposed else large, account + _joins(rows, None, units, None))
-    array = _turned(readings, number, transposed)
-    row_join = rows.join(array.rows) if array.rows else None
-    unit_join = units.join(array.columns) if array.columns else None
-    values = array.values
-    for axis, joined in enumerate((row_join, unit_join)):
-        if joined:
-            values = values.take(np.argsort(joined.rows), axis)
-    return Fitted(np.ascontiguousarray(values), account + _joins(rows, row_join, units, unit_join))
 
 
-def in_order(values: FloatArray | LargeNpy, rows: IntArray) -> FloatArray | LargeNpy | ReorderedNpy:
-    """The trials in the order of `rows`, without a copy if they are so already."""
-    if np.array_equal(rows, np.arange(len(rows))):
-        return values
-    return values[rows] if isinstance(values, np.ndarray) else ReorderedNpy(values, rows)
+def _table_readings(path: Path, rows: Axis, units: Axis) -> list[LabelledArray]:
+    """Each way in which a table of responses can be meant."""
+    columns = [*rows.columns.values(), *units.columns.values()]
+
+    def is_listed(line: list[str]) -> bool:
+        ids = sorted(map(loosely, line))
+        listed = (sorted(map(loosely, column)) for column in columns if len(column) == len(ids))
+        return ids[0] != ids[-1] and ids in listed
+
+    return list(read_grid(path).readings(is_listed))
 
 
-def _readings(
-    path: Path, rows: Axis, units: Axis, variable: Sequence[str]
-) -> tuple[str, list[LabelledArray]]:
-    """The variable's name, and each way in which the file can be meant."""
-    if path.suffix.lower() in tables.SUFFIXES:
-        columns = [*rows.columns.values(), *units.columns.values()]
-
-        def is_listed(line: list[str]) -> bool:
-            ids = sorted(map(loosely, line))
-            same_length = (column for column in columns if len(column) == len(ids))
-            return ids[0] != ids[-1] and any(sorted(map(loosely, c)) == ids for c in same_length)
-
-        return "", list(read_grid(path).readings(is_listed))
-    file = read_array_file(path)
-    ids = _ROW_NAMES | _UNIT_NAMES
-    name, values = file.choose(variable, ids)
+def _with_vectors(
+    file: ArrayFile, name: str, values: FloatArray, rows: Axis, units: Axis
+) -> LabelledArray:
+    """A file's variable `name`, labelled by the vectors of ids beside it."""
     if values.ndim not in (1, 2):
         raise InputError(
-            f"{path} must hold an array of trials by units, but {name} has shape {values.shape}. "
-            "Give each repeat a row of its own, and average over time."
+            f"{file.path} must hold an array of trials by units, but {name} has shape "
+            f"{values.shape}. Give each repeat a separate row, and average over time."
         )
     values = values.reshape(len(values), -1)
-    stored = []
+    by_axis = []
     for length in values.shape:
+        found = file.labels(length, _ID_NAMES, name)
         # A vector goes with an axis by its length; whether it is that axis's, its name must say.
-        others = _UNIT_NAMES if length == rows.length != units.length else _ROW_NAMES
-        found = file.labels(length, ids, name)
-        is_square = rows.length == units.length
-        stored.append(
-            {key: texts for key, texts in found.items() if is_square or key not in others}
-        )
-    shown = "" if path.suffix.lower() == ".npy" else name
-    return shown, [LabelledArray(values, *stored)]
+        if rows.length != units.length:
+            other_names = _UNIT_NAMES if length == rows.length else _ROW_NAMES
+            found = {key: texts for key, texts in found.items() if key not in other_names}
+        by_axis.append(found)
+    return LabelledArray(values, *by_axis)
 
 
 def _turned(readings: list[LabelledArray], number: int, transposed: bool) -> LabelledArray:
@@ -138,7 +164,7 @@ def _turned(readings: list[LabelledArray], number: int, transposed: bool) -> Lab
 
 
 def _labels_agree(array: LabelledArray, rows: Axis, units: Axis) -> bool:
-    """Whether labels bear this orientation out. Numbers could fit either axis, and do not."""
+    """Whether labels confirm this orientation. Numbers could fit either axis, so they do not count."""
     if not (_ROW_NAMES.isdisjoint(array.rows) and _UNIT_NAMES.isdisjoint(array.columns)):
         return True
     for axis, found in ((rows, array.rows), (units, array.columns)):

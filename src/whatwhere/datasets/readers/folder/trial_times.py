@@ -1,6 +1,6 @@
-"""When a folder's trials were shown: their order, and their windows in continuous traces."""
+"""When a folder's trials were shown: their windows in a continuous recording, and copied rows."""
 
-from dataclasses import replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -11,16 +11,23 @@ from whatwhere._io.number_tables import read_grid
 from whatwhere._io.tables import Table, read_table
 from whatwhere._utils.arrays import FloatArray, IntArray
 from whatwhere._utils.errors import InputError
-from whatwhere.datasets.stimuli.collect import natural_key
-from whatwhere.datasets.traces import Traces, until_next_onset
+from whatwhere.datasets.presentation import CLOCKS
+from whatwhere.datasets.traces import SLOWEST_RESPONSE_SECONDS, until_next_onset
 from whatwhere.stats.repeats import varying_units
 
-# Milliseconds read as seconds give 16 s at least, where the slowest response, BOLD, is over.
-_LONGEST_OVERLAPPING_SECONDS = 15
 _MOST_OVERLAPPED_TRIALS = 20
-_CLOCKS = ("day", "session", "run")
-"""Columns in each of whose values the onsets may start again, the slowest first."""
-_TIMING = (*_CLOCKS, "trial", "onset")
+_SLIVER = 1 / 30
+"""Onsets in minutes, read as seconds, span a sixtieth of the recording at most."""
+
+
+@dataclass(frozen=True)
+class RecordedSpan:
+    """The stretch of a continuous recording, in seconds."""
+
+    start: float
+    stop: float
+    sample_seconds: float = 0.0
+    """The time between samples; 0 for spikes."""
 
 
 def read_times(path: Path) -> FloatArray:
@@ -38,8 +45,8 @@ def read_times(path: Path) -> FloatArray:
     return times
 
 
-def read_traces(values: FloatArray, times: FloatArray, trials: Table) -> tuple[Traces, list[str]]:
-    """The trials' windows in the order of their onsets, and notes. Impossible ones are refused."""
+def read_windows(trials: Table, recorded: RecordedSpan) -> tuple[FloatArray, FloatArray, list[str]]:
+    """(n_trials,) onsets and durations, and notes. Times that cannot be seconds are refused."""
     onsets = trials.numbers("onset")
     trials.require(
         "the onset",
@@ -48,31 +55,37 @@ def read_traces(values: FloatArray, times: FloatArray, trials: Table) -> tuple[T
     )
     durations = trials.numbers("duration") if "duration" in trials else until_next_onset(onsets)
     trials.require("duration", durations > 0, "must be above 0")
-    step = np.median(np.diff(times))
     trials.require(
         "the onset",
-        (onsets >= times[0] - step) & (onsets <= times[-1]),
-        f"lies outside the recording ({times[0]:g} to {times[-1]:g} s); both must be in seconds",
+        (onsets >= recorded.start - recorded.sample_seconds) & (onsets <= recorded.stop),
+        f"lies outside the recording ({recorded.start:g} to {recorded.stop:g} s); both must be in "
+        "seconds",
     )
-    span = times[-1] - times[0] + step
+    total_seconds = recorded.stop - recorded.start + recorded.sample_seconds
     usual_gap = np.median(until_next_onset(onsets))
-    too_long = (durations > span / 2) & (len(onsets) > 2)
-    too_long |= durations > max(_LONGEST_OVERLAPPING_SECONDS, _MOST_OVERLAPPED_TRIALS * usual_gap)
+    too_long = (durations > total_seconds / 2) & (len(onsets) > 2)
+    too_long |= durations > max(SLOWEST_RESPONSE_SECONDS, _MOST_OVERLAPPED_TRIALS * usual_gap)
     trials.require(
         "the duration",
         ~too_long,
-        f"spans much of the recording, which lasts {span:g} s with a trial every {usual_gap:g} s; "
-        "durations must be in seconds, not milliseconds",
+        f"spans much of the recording, which lasts {total_seconds:g} s with a trial every "
+        f"{usual_gap:g} s; durations must be in seconds, not milliseconds",
     )
-    order = np.argsort(onsets)
-    traces = Traces(values, times, onsets[order])
-    n_empty = np.isnan(replace(traces, values=times[:, None]).mean(0.0, durations[order])).sum()
-    if n_empty > len(trials) / 2:
+    if len(onsets) < 3 or np.ptp(onsets) > _SLIVER * total_seconds:
+        return onsets, durations, []
+
+    sliver = (
+        f"onsets of {trials.path} all lie within {np.ptp(onsets):.3g} s of a recording of "
+        f"{total_seconds:g} s, one every {usual_gap:.3g} s"
+    )
+    windows_coincide = usual_gap < max(np.median(durations) / 2, recorded.sample_seconds)
+    if windows_coincide and usual_gap < 1:
         raise InputError(
-            f"Most trials of {trials.path} hold no sample; onsets and times must both be in seconds."
+            f"The {sliver}, so neighbouring trials hold nearly the same samples. Onsets must be in "
+            "seconds, not minutes. If they are, cut the recording to the stretch of these trials."
         )
-    note = f"{trials.path.parent.name}: {n_empty:,} trials hold no sample and are left out."
-    return (traces, durations[order]), [note] if n_empty else []
+    sliver = sliver.replace(str(trials.path), trials.path.name)
+    return onsets, durations, [f"{trials.path.parent.name}: the {sliver}. Are they in minutes?"]
 
 
 def check_copies(trials: Table, stimulus: IntArray, responses: FloatArray) -> list[str]:
@@ -82,7 +95,11 @@ def check_copies(trials: Table, stimulus: IntArray, responses: FloatArray) -> li
     """
     is_copy = pd.DataFrame(np.c_[stimulus, responses]).duplicated().to_numpy()
     is_copy = is_copy & varying_units(responses.T)
-    timing = {name: texts for name, texts in trials.columns().items() if name in _TIMING}
+    timing = {
+        name: texts
+        for name, texts in trials.columns().items()
+        if name in (*CLOCKS, "trial", "onset")
+    }
     if "onset" in timing or "trial" in timing:
         same_time = pd.DataFrame(timing).assign(stimulus=stimulus).duplicated().to_numpy()
         cause = "is listed twice, with the same stimulus, onset or number, and responses"
@@ -93,26 +110,3 @@ def check_copies(trials: Table, stimulus: IntArray, responses: FloatArray) -> li
         f"{trials.path.parent.name}: {is_copy.sum():,} trials have exactly the responses of an "
         "earlier repeat. If they are copies, remove them: they raise the ceiling."
     ]
-
-
-def presentation_order(trials: Table) -> IntArray | None:
-    """The rows by run and onset, or None if the table does not tell."""
-    if "onset" not in trials:
-        return None
-    try:
-        onsets = trials.numbers("onset")
-    except InputError:
-        return None
-    clocks = [_in_order(trials.text(name, optional=True)) for name in _CLOCKS if name in trials]
-    if pd.MultiIndex.from_arrays([*clocks, onsets]).has_duplicates:
-        return None
-    return np.lexsort([onsets, *reversed(clocks)])
-
-
-def _in_order(names: list[str]) -> IntArray:
-    """Numbers for runs: in the order of the numbers in their names, else as they first appear."""
-    distinct = list(dict.fromkeys(names))
-    if all(any(map(str.isdigit, name)) for name in distinct):
-        distinct.sort(key=natural_key)
-    number = {name: position for position, name in enumerate(distinct)}
-    return np.array([number[name] for name in names])
