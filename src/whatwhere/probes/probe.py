@@ -104,7 +104,7 @@ def probe(
     """
     require_known("task", task, TASKS)
     if data is not None and not TASKS[task].takes_data:
-        raise InputError(f"The {task} probe makes its own stimuli, and takes no data.")
+        raise InputError(f"The {task} probe generates its stimuli, and takes no data.")
     if samples is not None and samples < 1:
         raise InputError(f"samples is {samples}, and must be at least 1.")
     check_output(out)

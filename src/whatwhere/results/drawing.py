@@ -18,9 +18,9 @@ def report_style() -> AbstractContextManager[None]:
     return matplotlib.style.context(["default", style.RC])
 
 
-def draw(draw_figure: Callable[[], Figure] | Figure, *, simulated: bool) -> Figure:
+def draw(draw_figure: Callable[[], Figure], *, simulated: bool) -> Figure:
     """Draw a section's figure, and label it if its data are simulated."""
-    figure = draw_figure if isinstance(draw_figure, Figure) else draw_figure()
+    figure = draw_figure()
     if simulated:
         figure.text(
             0.003, 0.997, "simulated data", ha="left", va="top", fontsize=6, color=style.GREY

@@ -17,7 +17,7 @@ class Section:
 
     title: str
     text: str
-    figure: tuple[str, Callable[[], Figure] | Figure] | None = None
+    figure: tuple[str, Callable[[], Figure]] | None = None
     """The figure's name, for its files and for `Result.plot`, and a function that draws it."""
     table: pd.DataFrame | None = None
     write: Callable[[Path], None] | None = None

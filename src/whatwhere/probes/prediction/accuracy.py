@@ -39,7 +39,7 @@ def probe_prediction(request: ProbeRequest) -> Prediction:
     if n_clips < 2:
         raise InputError(f"The prediction probe needs at least 2 samples, not {n_clips}.")
     data = request.data or read_config(folder)["data"]
-    untrained, trained = reopen(request.run, folder, data)
+    untrained, trained = reopen(request.run, folder, data, request.cache)
     if not (isinstance(untrained, FuturePrediction) and isinstance(trained, FuturePrediction)):
         raise InputError(
             f"{folder} does not predict: the prediction probe is for cpc and frames runs."
