@@ -10,10 +10,13 @@ import scipy.io
 
 from tests.datasets.nsd_trees import made
 from tests.datasets.nwb_files import index
-from whatwhere.datasets.readers.nsd import reader as nsd
+from whatwhere.datasets.readers.nsd.images import ImageFile, ImageRow
 from whatwhere.datasets.readers.nsd.regions import N_VERTICES
+from whatwhere.datasets.readers.nsd.subject import BETAS, DESIGN, SURFACE, VOLUME
+from whatwhere.datasets.stimuli.collect import Stimulus
 
-GRID, N_TRIALS = (81, 104, 83), 750
+GRID = (81, 104, 83)
+N_TRIALS = 750
 
 
 def _streams():
@@ -25,14 +28,15 @@ def _streams():
 
 def nsd_tree(root, n_sessions, layout):
     """One subject. `layout` is hdf5, nii.gz or mgh."""
-    rng, streams = np.random.default_rng(0), _streams()
+    rng = np.random.default_rng(0)
+    streams = _streams()
     design = {
         "masterordering": rng.permutation(np.repeat(np.arange(1, 10_001), 3))[None],
         "subjectim": np.arange(1, 10_001)[None],
     }
-    scipy.io.savemat(made(root / nsd.DESIGN), design)
-    space = nsd.SURFACE if layout == "mgh" else nsd.VOLUME
-    folder = made(root / nsd.BETAS.format(subject="subj01", space=space) / "_").parent
+    scipy.io.savemat(made(root / DESIGN), design)
+    space = SURFACE if layout == "mgh" else VOLUME
+    folder = made(root / BETAS.format(subject="subj01", space=space) / "_").parent
     if layout == "mgh":
         labels = rng.integers(1, 8, N_VERTICES) * (rng.random(N_VERTICES) < 0.2)
         betas = rng.random((N_TRIALS, 1, 1, N_VERTICES), np.float32).T
@@ -69,19 +73,22 @@ def nsd_images(root, n):
         stored = file.create_dataset("imgBrick", (n, *image.shape), np.uint8)
         for row in range(n):
             stored[row] = image
-    brick = nsd.Brick(root / "images.hdf5")
-    return [nsd.Stimulus(str(row), nsd.BrickImage(brick, row)) for row in range(n)]
+    image_file = ImageFile(root / "images.hdf5")
+    return [Stimulus(str(row), ImageRow(image_file, row)) for row in range(n)]
 
 
 def allen_cache(root, n_experiments):
     """An hour of 200 cells, with ten repeats of a movie of 900 frames; four experiments a mouse."""
-    rng, times = np.random.default_rng(0), np.arange(115_000) / 30.1
+    rng = np.random.default_rng(0)
+    times = np.arange(115_000) / 30.1
     events = rng.random((200, len(times))) * (rng.random((200, len(times))) < 0.02)
     nwb = made(root / "ophys_experiment_data/0.nwb")
-    np.savez_compressed(archive := made(root / "ophys_experiment_events/0_events.npz"), ev=events)
+    archive = made(root / "ophys_experiment_events/0_events.npz")
+    np.savez_compressed(archive, ev=events)
     with h5py.File(nwb, "w") as file:
         shown = file.create_group("stimulus/presentation/natural_movie_one_stimulus")
-        shown["data"], shown["timestamps"] = np.arange(9000) % 900, 2000 + np.arange(9000) / 30
+        shown["data"] = np.arange(9000) % 900
+        shown["timestamps"] = 2000 + np.arange(9000) / 30
         movie = rng.integers(256, size=(900, 304, 608), dtype=np.uint8)
         file["stimulus/templates/natural_movie_one_image_stack/data"] = movie
         pipeline = file.create_group("processing/brain_observatory_pipeline")

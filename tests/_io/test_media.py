@@ -61,15 +61,18 @@ def test_frame_ranges_in_any_order(tmp_path):
 
 
 def test_a_title_that_is_not_utf8_does_no_harm(tmp_path):
-    write_video(path := tmp_path / "m.avi", numbered_frames(3), title="cafe noir")
+    path = tmp_path / "m.avi"
+    write_video(path, numbered_frames(3), title="cafe noir")
     assert b"cafe noir" in path.read_bytes()
     path.write_bytes(path.read_bytes().replace(b"cafe noir", b"caf\xe9 noir"))
     assert len(list(videos.decode(path))) == 3
 
 
 def test_frames_are_counted_by_decoding_whatever_the_header_says(tmp_path):
-    write_video(uncounted := tmp_path / "a.mkv", numbered_frames(20))
-    write_video(overstated := tmp_path / "a.avi", numbered_frames(20))
+    uncounted = tmp_path / "a.mkv"
+    write_video(uncounted, numbered_frames(20))
+    overstated = tmp_path / "a.avi"
+    write_video(overstated, numbered_frames(20))
     content = bytearray(overstated.read_bytes())
     content[content.index(b"strh") + 40] = 24
     overstated.write_bytes(content)
@@ -82,7 +85,8 @@ def test_frames_are_counted_by_decoding_whatever_the_header_says(tmp_path):
 
 @pytest.mark.parametrize("guess", [0, 15, 20, 25])
 def test_a_wrong_guess_at_a_clips_length_changes_no_frame(tmp_path, monkeypatch, guess):
-    write_video(path := tmp_path / "a.mkv", numbered_frames(20))
+    path = tmp_path / "a.mkv"
+    write_video(path, numbered_frames(20))
     assert videos.likely_frames(path) == 20
     monkeypatch.setattr(videos, "likely_frames", lambda _: guess)
     frames = read_frames([Stimulus("a", File(path))], 5, lambda frame: frame[0, 0, 0])

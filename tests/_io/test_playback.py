@@ -181,3 +181,13 @@ def test_a_lag_in_seconds_follows_the_frames_own_times(tmp_path):
     data = ww.Dataset.from_arrays([tmp_path / "a.gif"], np.eye(4), block_frames=3)
     lagged = with_lag(data, 0.2)
     assert [(block.start, block.stop) for block in lagged.stimuli] == [(2, 5), (5, 6), (6, 8)]
+
+
+@pytest.mark.parametrize("name", ["a.mp4", "a.mov", "a.mkv"])
+@pytest.mark.parametrize("stamps", [[0, 16, 17, 18, 19], [0, 1, 2, 18, 19], [0, 1, 2, 3, 4]])
+def test_the_last_frame_takes_no_other_frames_duration(tmp_path, name, stamps):
+    frames = np.full((5, 16, 16, 3), 255, np.uint8)
+    frames[0] = 0
+    path = write(tmp_path / name, frames, "libx264", stamps=stamps)
+    seconds = [frame.seconds for frame in videos.decode(path)]
+    np.testing.assert_allclose(seconds, np.diff([*stamps, stamps[-1] + 1]) / 25)

@@ -6,10 +6,16 @@ import numpy as np
 import scipy.io
 from PIL import Image
 
-N_IMAGES, N_SLOTS, N_TRIALS, GRID, N_VERTICES = 520, 300, 150, (7, 9, 5), 163_842
+N_IMAGES = 520
+N_SLOTS = 300
+N_TRIALS = 150
+GRID = (7, 9, 5)
+N_VERTICES = 163_842
 SESSIONS = {"subj01": 5, "subj02": 4}
 AFFINE = np.diag([1.8, 1.8, 1.8, 1])
-VENTRAL, PARIETAL, PER_STREAM = 5, 7, 20
+VENTRAL = 5
+PARIETAL = 7
+PER_STREAM = 20
 
 
 def pictures():
@@ -37,7 +43,8 @@ def atlases(size):
     places = np.random.default_rng(2).permutation(size)[: 2 * PER_STREAM]
     streams, kastner, floc = np.zeros((3, size))
     streams[places] = np.repeat([PARIETAL, VENTRAL], PER_STREAM)
-    kastner[places[:8]], floc[places[-8:]] = 18, 2
+    kastner[places[:8]] = 18
+    floc[places[-8:]] = 2
     return places, {"streams": streams, "Kastner2015": kastner, "floc-places": floc}
 
 
@@ -105,7 +112,7 @@ def write_nsd(root, layout, ncsnr=False):
         responses = trial_responses(subject_images[number, slots - 1] - 1, rng)
         for session in range(n_sessions):
             betas = np.zeros((size, N_TRIALS))
-            # Each session has its own gain and offset, which only z-scoring by session removes.
+            # Each session has a different gain and offset, which only z-scoring by session removes.
             betas[places] = (1 + session) * responses[session * N_TRIALS :][
                 :N_TRIALS
             ].T + 3 * session
@@ -127,7 +134,8 @@ def write_nsd(root, layout, ncsnr=False):
 def write_algonauts(root):
     places, labels = atlases(800)
     for number, subject in enumerate(SESSIONS):
-        ids, folder = design()[1][number] - 1, root / subject
+        ids = design()[1][number] - 1
+        folder = root / subject
         for row, image in enumerate(ids, 1):
             Image.fromarray(pictures()[image]).save(
                 made(folder / f"training_split/training_images/train-{row:04}_nsd-{image:05}.png")
@@ -135,10 +143,10 @@ def write_algonauts(root):
         responses = np.zeros((len(ids), 800), np.float32)
         responses[:, places] = trial_responses(ids, np.random.default_rng(number))
         for index, hemisphere in enumerate(("lh", "rh")):
-            own = slice(400 * index, 400 * index + 400)
+            columns = slice(400 * index, 400 * index + 400)
             np.save(
                 made(folder / f"training_split/training_fmri/{hemisphere}_training_fmri.npy"),
-                responses[:, own],
+                responses[:, columns],
             )
             np.save(
                 made(folder / f"roi_masks/{hemisphere}.all-vertices_fsaverage_space.npy"),
@@ -147,6 +155,6 @@ def write_algonauts(root):
             for name in ("streams", "floc-places"):
                 np.save(
                     folder / f"roi_masks/{hemisphere}.{name}_challenge_space.npy",
-                    labels[name][own].astype(int),
+                    labels[name][columns].astype(int),
                 )
     return places

@@ -5,7 +5,9 @@ import json
 import h5py
 import numpy as np
 
-N_FRAMES, N_REPEATS, N_SCENES = 180, 3, 12
+N_FRAMES = 180
+N_REPEATS = 3
+N_SCENES = 12
 MOVIE = np.broadcast_to(np.arange(N_FRAMES, dtype=np.uint8)[:, None, None], (N_FRAMES, 4, 8))
 SCENES = np.broadcast_to(10 * np.arange(N_SCENES, dtype=np.uint8)[:, None, None], (N_SCENES, 6, 6))
 
@@ -15,7 +17,8 @@ def recording(cells, gain):
     frames = np.tile(np.arange(N_FRAMES), N_REPEATS)
     onsets = 5 + np.arange(len(frames)) / 30 + 2 * (np.arange(len(frames)) // N_FRAMES)
     scenes = np.random.default_rng(0).permutation(np.tile(np.arange(-1, N_SCENES), 2))
-    scene_onsets, times = 40 + np.arange(len(scenes)) * 0.5, 0.013 + np.arange(1900) / 31.2
+    scene_onsets = 40 + np.arange(len(scenes)) * 0.5
+    times = 0.013 + np.arange(1900) / 31.2
     events = np.zeros((len(times), len(cells)), np.float32)
     for starts, seconds, labels in ((onsets, 1 / 30, frames // 15), (scene_onsets, 0.5, scenes)):
         latest = np.searchsorted(starts, times, "right") - 1
@@ -40,30 +43,26 @@ def write_nwb(
     )
     path.parent.mkdir(parents=True, exist_ok=True)
     with h5py.File(path, "w") as file:
-        file["general/subject/genotype"], file["general/subject/subject_id"] = (
-            b"Cux2-CreERT2/wt;Camk2a-tTA/wt",
-            mouse,
-        )
+        file["general/subject/genotype"] = b"Cux2-CreERT2/wt;Camk2a-tTA/wt"
+        file["general/subject/subject_id"] = mouse
         for name, (labels, onsets) in shown.items():
             group = file.create_group(f"stimulus/presentation/{name}_stimulus")
-            group["data"], group["timestamps"] = (
-                labels if old else np.where(labels < 0, N_SCENES, labels),
-                onsets,
-            )
+            group["data"] = labels if old else np.where(labels < 0, N_SCENES, labels)
+            group["timestamps"] = onsets
         if old:
             pipeline = file.create_group("processing/brain_observatory_pipeline")
-            (
-                pipeline["DfOverF/imaging_plane_1/data"],
-                pipeline["DfOverF/imaging_plane_1/timestamps"],
-            ) = 2 * signal.T, times
+            pipeline["DfOverF/imaging_plane_1/data"] = 2 * signal.T
+            pipeline["DfOverF/imaging_plane_1/timestamps"] = times
             pipeline["ImageSegmentation/cell_specimen_ids"] = cells
             file["stimulus/templates/natural_movie_one_image_stack/data"] = MOVIE
             file["stimulus/templates/natural_scenes_image_stack/data"] = SCENES.astype(float)
             plane = file.create_group("general/optophysiology/imaging_plane_1")
-            plane["location"], plane["imaging depth"] = area, f"{depth} microns"
+            plane["location"] = area
+            plane["imaging depth"] = f"{depth} microns"
         else:
             ophys = file.create_group("processing/ophys")
-            ophys["DfOverF/DfOverF/data"], ophys["DfOverF/DfOverF/timestamps"] = 2 * signal, times
+            ophys["DfOverF/DfOverF/data"] = 2 * signal
+            ophys["DfOverF/DfOverF/timestamps"] = times
             ophys["ImageSegmentation/PlaneSegmentation/id"] = cells
             if events:
                 ophys["DfOverF/DfOverFEvents/data"] = signal

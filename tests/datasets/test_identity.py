@@ -13,12 +13,11 @@ from hypothesis import strategies as st
 from PIL import Image
 from scipy.io import savemat
 from scipy.spatial.distance import pdist, squareform
-from typer.testing import CliRunner
 
 import whatwhere as ww
+from tests.helpers import command
 from whatwhere._io import large_arrays
 from whatwhere._storage.memory import Budget
-from whatwhere.cli import app
 from whatwhere.datasets.stimuli.ids import StimulusFiles
 from whatwhere.features.given import GivenFeatures
 
@@ -294,7 +293,7 @@ def test_a_square_array_and_its_variable_are_asked_about(tmp_path):
     assert_joined(ww.load_dataset(tmp_path, variable="responses", orientation="units-by-trials"))
     options = ["--variable", "data.responses", "--orientation", "units-by-trials"]
     savemat(subject / "responses.mat", {"data": {"responses": np.sin(square)}, "baseline": square})
-    said = CliRunner().invoke(app, ["check", str(tmp_path), *options]).output
+    said = command("check", tmp_path, *options).stdout
     assert "'data.responses' in responses.mat" in said
     assert "stored as units by trials" in said
 

@@ -1,5 +1,6 @@
 import json
 
+import h5py
 import numpy as np
 import pytest
 
@@ -38,7 +39,8 @@ def test_a_second_reading_is_the_same_until_the_events_change(tmp_path):
     def responses():
         return ww.load_dataset(tmp_path).subjects["m1"].responses
 
-    first, archive = responses(), tmp_path / "ophys_experiment_events/1_events.npz"
+    first = responses()
+    archive = tmp_path / "ophys_experiment_events/1_events.npz"
     np.testing.assert_array_equal(responses(), first)
     with np.load(archive) as stored:
         doubled = 2 * stored["ev"]
@@ -111,3 +113,11 @@ def test_experiments_of_unknown_mice_are_not_independent_subjects(tmp_path):
         write_nwb(tmp_path, 1, number, CELLS, mouse="")
     (recording,) = ww.load_dataset(tmp_path).subjects.values()
     assert recording.responses.shape[1] == len(CELLS)
+
+
+def test_another_labs_nwb_file_is_not_claimed(tmp_path):
+    with h5py.File(tmp_path / "session.nwb", "w") as file:
+        file["units/spike_times"] = np.arange(5.0)
+    (tmp_path / "cut.nwb").touch()
+    with pytest.raises(ww.InputError, match="has no subject"):
+        ww.load_dataset(tmp_path)

@@ -129,15 +129,17 @@ def test_pooling_keeps_an_order_that_subjects_share():
 
 
 def test_a_folder_as_a_person_saves_it_scores_as_the_clean_one(tmp_path):
-    clean, own = tmp_path / "clean", tmp_path / "Données de Zoë"
-    for root in (clean, own):
+    clean = tmp_path / "clean"
+    untidy = tmp_path / "Données de Zoë"
+    for root in (clean, untidy):
         stimuli = write_folder(root, subjects=["souris 1"])
     for index, image in enumerate(stimuli):
-        (own / f"stimuli/img{index}.png").unlink()
+        (untidy / f"stimuli/img{index}.png").unlink()
         wide = image.repeat(1 + index % 2 * 7, axis=0)
-        Image.fromarray(wide).save(own / f"stimuli/{index:03}.PNG")
+        Image.fromarray(wide).save(untidy / f"stimuli/{index:03}.PNG")
         Image.fromarray(wide).save(clean / f"stimuli/img{index}.png")
-    for folder in (own, own / "stimuli", subject := own / "souris 1"):
+    subject = untidy / "souris 1"
+    for folder in (untidy, untidy / "stimuli", subject):
         (folder / ".DS_Store").write_bytes(b"\0\0\0\1Bud1")
     rows = "".join(f"{trial};{trial % 24:03}.png ;0,5\r\n" for trial in range(48))
     (subject / "trials.csv").write_text(
@@ -146,7 +148,7 @@ def test_a_folder_as_a_person_saves_it_scores_as_the_clean_one(tmp_path):
     savemat(subject / "Responses.mat", {"dff": np.load(subject / "responses.npy").T, "rate": 30.0})
     (subject / "responses.npy").unlink()
     pd.testing.assert_frame_equal(
-        *(ww.compare("pixels", root, out=root / "résultats 1").summary for root in (clean, own))
+        *(ww.compare("pixels", root, out=root / "résultats 1").summary for root in (clean, untidy))
     )
 
 
@@ -159,7 +161,8 @@ def test_a_large_array_is_read_in_pieces(tmp_path, monkeypatch, save):
     values = np.load(tmp_path / "m1/responses.npy")
     np.save(tmp_path / "m1/responses.npy", save(values))
     monkeypatch.setattr(large_arrays, "_LARGE_BYTES", 100)
-    responses, units = ww.load_dataset(tmp_path).subjects["m1"].responses, np.array([29, 3, 4, 11])
+    responses = ww.load_dataset(tmp_path).subjects["m1"].responses
+    units = np.array([29, 3, 4, 11])
     assert not isinstance(responses, np.ndarray)
     for some in (units, np.arange(3, 9), np.array([5, 4, 3])):
         np.testing.assert_array_equal(responses[:, some], values[:, some])

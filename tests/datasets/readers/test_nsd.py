@@ -8,8 +8,8 @@ import whatwhere as ww
 from tests.datasets import nsd_trees as trees
 from tests.helpers import Channel, command, raw
 from whatwhere.comparison.encoding.targets import split_stimuli
-from whatwhere.datasets.readers.nsd import betas as nsd_betas
-from whatwhere.features.extractor import Extractor
+from whatwhere.datasets.readers.nsd import betas
+from whatwhere.datasets.readers.nsd.images import ImageFile
 
 BETAS = "nsddata_betas/ppdata/subj02/func1pt8mm/betas_fithrf_GLMdenoise_RR"
 
@@ -74,22 +74,22 @@ def test_the_right_model_wins_in_the_right_stream_and_place(root, layout, tmp_pa
 
 def test_shared_images_are_seen_once_and_prepared_responses_are_cached(root, monkeypatch):
     trees.write_nsd(root, "hdf5", ncsnr=True)
-    counts, forward = [], Extractor._forward
+    rows_read = []
+    read = ImageFile.read
     monkeypatch.setattr(
-        Extractor, "_forward", lambda self, x, n: counts.append(len(x)) or forward(self, x, n)
+        ImageFile, "read", lambda self, row: rows_read.append(row) or read(self, row)
     )
     dataset = ww.load_dataset(root)
+    ww.extract(models()[0], dataset)
+    seen_by_each = [len(subject.stimuli_seen()) for subject in dataset.subjects.values()]
+    assert len(dataset.stimuli) == len(set(rows_read)) < sum(seen_by_each)
+    assert len(rows_read) < sum(seen_by_each)
     result = ww.compare(models()[0], dataset)
-    assert (
-        sum(counts)
-        == len(dataset.stimuli)
-        < sum(len(set(s.stimulus)) for s in dataset.subjects.values())
-    )
     assert result.summary["ceiling"].min() > 0.85
     inside = result.units.query("subject == 'subj01'").groupby("unit")["r2"]
     assert inside.size().max() == 2
     assert inside.nunique().max() == 1
-    monkeypatch.setattr(nsd_betas, "_read", None)
+    monkeypatch.setattr(betas, "_read", None)
     red, blue = ww.compare(
         models(), root, method="rsa", subjects=["subj02"], areas=["IPS0"]
     ).summary["score"]

@@ -181,9 +181,6 @@ class AllenReader:
         )
 
 
-Choice = AllenReader
-
-
 def _count_experiments(n_used: int, n_files: int, left_out: dict[str, list[str]]) -> str:
     clauses = [f"{n_used} of {n_files} experiments are used"]
     for reason, ids in left_out.items():

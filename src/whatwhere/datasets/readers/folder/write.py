@@ -18,17 +18,15 @@ _FRAME_RATE = 8
 def write_folder(dataset: Dataset, root: Path) -> None:
     """For recordings of whole images or clips, with each unit in one area."""
     (root / "stimuli").mkdir(parents=True)
-    for stimulus, frames in zip(
-        dataset.stimuli, read_frames(dataset.stimuli, None, np.asarray), strict=True
-    ):
+    clips = read_frames(dataset.stimuli, None, np.asarray)
+    for stimulus, frames in zip(dataset.stimuli, clips, strict=True):
         (root / "stimuli" / stimulus.name).parent.mkdir(parents=True, exist_ok=True)
         if len(frames) == 1:
             Image.fromarray(frames[0]).save(root / "stimuli" / f"{stimulus.name}.png")
         else:
             write_video(root / "stimuli" / f"{stimulus.name}.mp4", frames)
-    pd.DataFrame(dataset.streams.items(), columns=["area", "stream"]).to_csv(
-        root / "areas.csv", index=False
-    )
+    streams = pd.DataFrame(dataset.streams.items(), columns=["area", "stream"])
+    streams.to_csv(root / "areas.csv", index=False)
     for name, subject in dataset.subjects.items():
         assert isinstance(subject, Recording)
         folder = root / name
@@ -49,6 +47,7 @@ def write_folder(dataset: Dataset, root: Path) -> None:
 
 
 def write_video(path: Path, frames: list[Pixels]) -> None:
+    """H.264, from frames of (height, width, 3)."""
     with av.open(str(path), "w") as container:
         stream = container.add_stream(
             "libx264", rate=_FRAME_RATE, options={"crf": "8", "threads": "1"}

@@ -3,16 +3,15 @@
 import contextlib
 import functools
 import io
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, cast
 
-import h5py
-import nibabel
 import numpy as np
 
-from whatwhere._io.reading import reading
+from whatwhere._io.reading import open_hdf5, reading
 from whatwhere._storage.cache import Cache, Entry
 from whatwhere._storage.hashing import digest, file_stamp
 from whatwhere._utils.arrays import FloatArray, IntArray
@@ -20,111 +19,129 @@ from whatwhere._utils.parallel import spans, thread_map
 from whatwhere._utils.progress import progress_bar
 
 _SLAB_BYTES = 1 << 26
-_ROWS_AT_ONCE, _SESSIONS_AT_ONCE = 4096, 4
+_UNITS_AT_ONCE = 4096
+_SESSIONS_AT_ONCE = 4
 
 
 @contextlib.contextmanager
 def open_image(path: Path) -> Iterator[Any]:
     """A NIfTI or MGH file, kept open so that a compressed one is read in a single pass."""
-    kind = nibabel.MGHImage if path.suffix in (".mgh", ".mgz") else nibabel.Nifti1Image
+    import nibabel
+
+    image_class = nibabel.MGHImage if path.suffix in (".mgh", ".mgz") else nibabel.Nifti1Image
     with (
         reading(path, nibabel.filebasedimages.ImageFileError),
         nibabel.openers.ImageOpener(str(path)) as file,
     ):
-        yield kind.from_file_map(kind.make_file_map({"image": cast(io.IOBase, file)}), mmap=False)
+        file_map = image_class.make_file_map({"image": cast(io.IOBase, file)})
+        yield image_class.from_file_map(file_map, mmap=False)
 
 
 def session_shape(path: Path) -> tuple[int, ...]:
     """(X, Y, Z, n_trials), whichever way the file has it."""
     if path.suffix == ".hdf5":
-        with reading(path), h5py.File(path) as file:
+        with open_hdf5(path) as file:
             return tuple(file["betas"].shape[::-1])
     with open_image(path) as image:
         return tuple(map(int, image.shape))
 
 
-def _read(path: Path, places: IntArray) -> FloatArray:
-    """(n_places, n_trials), a slab at a time. The betas' scale is left, as z-scores remove it."""
+def _read(path: Path, indices: IntArray) -> FloatArray:
+    """(n_indices, n_trials), a slab at a time. The betas' scale is left, as z-scores remove it."""
     *grid, n_trials = session_shape(path)
-    x, y, z = np.unravel_index(places, grid)
-    betas = np.empty((len(places), n_trials), np.float32)
-    if path.suffix == ".hdf5":
-        # Each voxel is a chunk of its own, so reading by trial would go through the whole file.
-        with reading(path), h5py.File(path) as file:
-            for level in np.unique(z):
-                own = z == level
-                box = [slice(axis[own].min(), axis[own].max() + 1) for axis in (y, x)]
-                betas[own] = file["betas"][:, level, *box][
-                    :, y[own] - box[0].start, x[own] - box[1].start
-                ].T
+    x, y, z = np.unravel_index(indices, grid)
+    betas = np.empty((len(indices), n_trials), np.float32)
+    if path.suffix != ".hdf5":
+        with open_image(path) as image:
+            for trials in spans(n_trials, _SLAB_BYTES // (8 * math.prod(grid))):
+                betas[:, trials] = image.dataobj[..., trials][x, y, z]
         return betas
-    with open_image(path) as image:
-        for trials in spans(n_trials, _SLAB_BYTES // (8 * math.prod(grid))):
-            betas[:, trials] = image.dataobj[..., trials][x, y, z]
+    # Each voxel is a chunk, so reading by trial would go through the whole file.
+    with open_hdf5(path) as file:
+        for level in np.unique(z):
+            in_slice = z == level
+            rows = slice(y[in_slice].min(), y[in_slice].max() + 1)
+            columns = slice(x[in_slice].min(), x[in_slice].max() + 1)
+            box = file["betas"][:, level, rows, columns]
+            betas[in_slice] = box[:, y[in_slice] - rows.start, x[in_slice] - columns.start].T
     return betas
 
 
 def _z_scored(betas: FloatArray) -> FloatArray:
-    """A voxel that is constant in a session was not recorded in it."""
+    """(n_units, n_trials) in half precision. A voxel that is constant was not recorded."""
     with np.errstate(invalid="ignore"):
         deviation = np.where(np.ptp(betas, axis=1) > 0, betas.std(axis=1), np.nan)
-        return ((betas - betas.mean(axis=1, keepdims=True)) / deviation[:, None]).astype(np.float16)
+        centred = betas - betas.mean(axis=1, keepdims=True)
+        return (centred / deviation[:, None]).astype(np.float16)
 
 
 class Betas:
-    """(n_trials, n_units) responses.
+    """(n_trials, n_units) responses, prepared in the cache when they are first read.
 
     Parameters
     ----------
     sessions
         For each session its files: one volume, or the two hemispheres.
-    places
+    indices_by_file
         For each of those files, the units' indices in its flattened grid.
+    trials_per_session
+        The same in all.
+    cache
+        It gets an entry of (n_units, trials_per_session) for each session.
     """
 
     def __init__(
-        self, sessions: Sequence[Sequence[Path]], places: Sequence[IntArray], n_trials: int
+        self,
+        sessions: Sequence[Sequence[Path]],
+        indices_by_file: Sequence[IntArray],
+        trials_per_session: int,
+        cache: Cache,
     ) -> None:
-        self._sessions, self._places, self._n_trials = sessions, places, n_trials
-        self.shape = (len(sessions) * n_trials, sum(map(len, places)))
+        self._sessions = sessions
+        self._indices_by_file = indices_by_file
+        self._trials_per_session = trials_per_session
+        self._cache = cache
         self._keys = [
-            digest("betas-1", [file_stamp(path) for path in files], *places) for files in sessions
+            digest("betas-1", [file_stamp(path) for path in files], *indices_by_file)
+            for files in sessions
         ]
+        self.shape = (len(sessions) * trials_per_session, sum(map(len, indices_by_file)))
         self.digest = digest(self._keys)
 
     @functools.cached_property
     def _entries(self) -> list[Entry]:
-        cache, label = Cache(), f"Preparing {self._sessions[0][0].parents[2].name}"
-        entries = {key: cache.open(key) for key in self._keys}
-        missing = [
-            (key, files)
-            for key, files in zip(self._keys, self._sessions, strict=True)
-            if not entries[key]
-        ]
-        cache.reserve(2 * self.shape[1] * self._n_trials * len(missing), label)
-
-        def prepare(session: tuple[str, Sequence[Path]]) -> None:
-            key, files = session
-            with cache.create(key) as writer:
-                for path, places in zip(files, self._places, strict=True):
-                    betas = _read(path, places)
-                    for rows in spans(len(betas), _ROWS_AT_ONCE):
-                        writer.write(_z_scored(betas[rows]))
-            entries[key] = writer.entry
-
+        """One for each session."""
+        entries = [self._cache.open(key) for key in self._keys]
+        missing = [session for session, entry in enumerate(entries) if not entry]
+        subject = self._sessions[0][0].parents[2].name
+        label = f"Preparing {subject}"
+        self._cache.reserve(2 * self.shape[1] * self._trials_per_session * len(missing), label)
         with progress_bar(label, len(missing)) as progress:
-            for part in spans(len(missing), _SESSIONS_AT_ONCE):
-                progress.update(len(thread_map(prepare, missing[part])))
-        return [entry for entry in entries.values() if entry]
+            for batch in itertools.batched(missing, _SESSIONS_AT_ONCE, strict=False):
+                for session, entry in zip(batch, thread_map(self._prepare, batch), strict=True):
+                    entries[session] = entry
+                progress.update(len(batch))
+        return [entry for entry in entries if entry]
+
+    def _prepare(self, session: int) -> Entry:
+        with self._cache.create(self._keys[session]) as writer:
+            for path, indices in zip(self._sessions[session], self._indices_by_file, strict=True):
+                betas = _read(path, indices)
+                for units in spans(len(betas), _UNITS_AT_ONCE):
+                    writer.write(_z_scored(betas[units]))
+        return writer.entry
 
     def __getitem__(self, index: tuple[slice, IntArray]) -> FloatArray:
-        units = index[1]
-        values = np.empty((len(units), len(self._entries), self._n_trials), np.float32)
-        for block in np.unique(units // _ROWS_AT_ONCE):
-            own = np.flatnonzero(units // _ROWS_AT_ONCE == block)
-            first = int(units[own].min())
-            rows = np.empty((units[own].max() + 1 - first, self._n_trials), np.float16)
+        _, units = index
+        values = np.empty((len(units), len(self._entries), self._trials_per_session), np.float32)
+        # Neighbouring units are read together, with those that lie between them.
+        blocks = units // _UNITS_AT_ONCE
+        for block in np.unique(blocks):
+            in_block = np.flatnonzero(blocks == block)
+            first = int(units[in_block].min())
+            offsets = units[in_block] - first
+            stored = np.empty((offsets.max() + 1, self._trials_per_session), np.float16)
             for session, entry in enumerate(self._entries):
-                entry.read_into(rows, first * rows[0].nbytes)
-                values[own, session] = rows[units[own] - first]
+                entry.read_into(stored, first * stored[0].nbytes)
+                values[in_block, session] = stored[offsets]
         return np.ascontiguousarray(values.reshape(len(units), -1).T)

@@ -24,15 +24,15 @@ ATLASES: dict[str, dict[str, list[int]]] = {
 
 
 def regions(labels: Mapping[str, IntArray]) -> tuple[IntArray, dict[str, IntArray]]:
-    """From each atlas's flat labels: the places in any region, and each region's share of those."""
+    """From each atlas's flat labels: (n_units,) indices that are in any region, and each one's units."""
     masks: dict[str, np.ndarray] = {}
-    for atlas, named in ATLASES.items():
-        for name, numbers in named.items() if atlas in labels else ():
+    present = [atlas for atlas in ATLASES if atlas in labels]
+    for atlas in present:
+        for name, numbers in ATLASES[atlas].items():
             masks.setdefault(name, np.isin(labels[atlas], numbers))
-    places = np.flatnonzero(np.any(list(masks.values()), axis=0))
-    return places, {
-        name: np.flatnonzero(mask[places]) for name, mask in masks.items() if mask.any()
-    }
+    index = np.flatnonzero(np.any(list(masks.values()), axis=0))
+    areas = {name: np.flatnonzero(mask[index]) for name, mask in masks.items() if mask.any()}
+    return index, areas
 
 
 def space(
@@ -41,6 +41,7 @@ def space(
     areas: Mapping[str, IntArray],
     affine: FloatArray | None = None,
 ) -> Space:
+    """The units' places, with the borders of the streams among the `areas`."""
     outline = np.zeros(len(index), np.int16)
     for number, name in enumerate(STREAM_REGIONS, 1):
         outline[areas.get(name, [])] = number
