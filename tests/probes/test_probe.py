@@ -21,12 +21,6 @@ def tiny_network():
     return untrained(Architecture(depth=1, width=64, size=32), seed=5).as_model("tiny")
 
 
-def test_longer_clips_of_dots_are_easier():
-    result = ww.probe(tiny_network(), "motion", samples=200)
-    curves = result.curves.groupby(["curve", "x"])["accuracy"].mean()
-    assert curves["duration", 40] > curves["duration", 5] + 0.1
-
-
 def test_motion_energy_reads_the_dots_and_more_so_with_coherence(tmp_path):
     result = ww.probe("gabor", "motion", samples=120, out=tmp_path)
     assert list(pd.read_csv(tmp_path / "probe.csv")["model"]) == ["gabor", "untrained"]
@@ -42,7 +36,10 @@ def test_each_probe_beats_chance_but_not_with_shuffled_labels(task, samples, dat
         "data": data / "cifar10-subset.npz" if task == "objects" else None,
         "samples": samples,
     }
-    real = ww.probe(tiny_network(), task, **options).probe
+    result = ww.probe(tiny_network(), task, **options)
+    real = result.probe
+    # The main table needs only the last layers, and each classifier takes time.
+    options["layers"] = list(real["layer"].unique())
     shuffled = ww.probe(tiny_network(), task, shuffle=True, **options).probe
     assert real[["model", "pathway"]].to_numpy().tolist() == [
         [m, p] for m in ("tiny", "untrained") for p in ("path1", "path2")
@@ -50,6 +47,9 @@ def test_each_probe_beats_chance_but_not_with_shuffled_labels(task, samples, dat
     assert (real["accuracy"] - real["chance"]).mean() > 0.04
     assert abs((shuffled["accuracy"] - shuffled["chance"]).mean()) < 0.05
     assert (shuffled["low"] < shuffled["chance"]).all()
+    if task == "motion":
+        by_duration = result.curves.query("curve == 'duration'").groupby("x")["accuracy"].mean()
+        assert by_duration[40] > by_duration[5] + 0.1
 
 
 def test_the_control_shares_no_weight_with_the_model_and_leaves_it_alone():
