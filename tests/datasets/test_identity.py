@@ -293,7 +293,7 @@ def test_a_square_array_and_its_variable_are_asked_about(tmp_path):
     assert_joined(ww.load_dataset(tmp_path, variable="responses", orientation="units-by-trials"))
     options = ["--variable", "data.responses", "--orientation", "units-by-trials"]
     savemat(subject / "responses.mat", {"data": {"responses": np.sin(square)}, "baseline": square})
-    said = command("check", tmp_path, *options).stdout
+    said = command("check", tmp_path, *options).stderr
     assert "'data.responses' in responses.mat" in said
     assert "stored as units by trials" in said
 
