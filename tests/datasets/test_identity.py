@@ -17,6 +17,7 @@ from scipy.spatial.distance import pdist, squareform
 import whatwhere as ww
 from tests.helpers import command
 from whatwhere._io import large_arrays
+from whatwhere._storage.cache import Cache
 from whatwhere._storage.memory import Budget
 from whatwhere.datasets.stimuli.ids import StimulusFiles
 from whatwhere.features.given import GivenFeatures
@@ -148,9 +149,8 @@ def test_numbers_that_could_be_ids_or_positions(tmp_path):
         ww.Dataset.from_arrays(files, CODES, trials=np.arange(N).astype(str), areas=AREAS)
     )
     with pytest.raises(ww.InputError, match="name its rows"):
-        GivenFeatures(
-            ww.Features({"a": CODES}), ww.Dataset.from_arrays(files, CODES).stimuli, Budget(None)
-        )
+        stimuli = ww.Dataset.from_arrays(files, CODES).stimuli
+        GivenFeatures(ww.Features({"a": CODES}), stimuli, Budget(None), cache=Cache())
 
 
 def test_masks_mean_missing():
@@ -168,7 +168,7 @@ def test_given_features_are_joined_layer_by_layer(paths):
     layers["more rows"] = pd.concat([TABLE.add_prefix("other ", axis=0) * np.nan, TABLE])
     loose = ww.Features({"a": CODES[SHUFFLED]}, ids=[f"C:\\lab\\IMG{s}.PNG" for s in SHUFFLED])
     for features in (ww.Features(layers), loose):
-        for _, layer in GivenFeatures(features, stimuli, Budget(None)).stored(stimuli, ""):
+        for _, layer in GivenFeatures(features, stimuli, Budget(None), cache=Cache()).stored(stimuli, ""):
             np.testing.assert_array_equal(layer.load(), CODES)
     for features, message in [
         (ww.Features({"a": np.ma.masked_equal(CODES, 300.5)}, ids=IDS), "missing .* for img3"),
@@ -177,7 +177,7 @@ def test_given_features_are_joined_layer_by_layer(paths):
         (ww.Features({"a": TABLE[1:]}), "no features for img0"),
     ]:
         with pytest.raises(ww.InputError, match=message):
-            GivenFeatures(features, stimuli, Budget(None))
+            GivenFeatures(features, stimuli, Budget(None), cache=Cache())
 
 
 @pytest.mark.parametrize(

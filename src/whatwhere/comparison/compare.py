@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from whatwhere._storage.cache import open_cache
 from whatwhere._storage.memory import Budget
-from whatwhere.comparison.dependence import Dependence, _declared_movie, measure_dependence
+from whatwhere.comparison.dependence import Dependence, declared_movie, measure_dependence
 from whatwhere.comparison.method import Job, Method, choose_method
 from whatwhere.comparison.result import Comparison
 from whatwhere.comparison.run import run_comparison
@@ -136,7 +136,7 @@ def compare(
         adapt=method.adapt,
     )
     if independent:
-        dependence = Dependence(_declared_movie(data))
+        dependence = Dependence(declared_movie(data))
     else:
         dependence = measure_dependence(data, sources, cache=store)
     job = Job(dependence, fingerprint(data.stimuli), seed, device, budget, store)

@@ -91,7 +91,7 @@ def measure_dependence(
     The models' features stand in for missing pixels, and may show kinds that the pixels do not.
     `sources` may be gone through more than once, or not at all.
     """
-    declared = _declared_movie(dataset)
+    declared = declared_movie(dataset)
     if declared is not None:
         return Dependence(declared)
     schedules = [
@@ -114,7 +114,7 @@ def measure_dependence(
     return _measured_drift(dataset, ordered, sources, cache)
 
 
-def _declared_movie(dataset: Dataset) -> Timeline | None:
+def declared_movie(dataset: Dataset) -> Timeline | None:
     """Where frame ranges say that some stimuli are stretches of the same clip."""
     blocks = [stimulus.name for stimulus in dataset.stimuli if stimulus.stop is not None]
     if len(set(blocks)) == len(blocks):

@@ -32,6 +32,8 @@ class AreaFacts:
     ceiling_kind: str = ""
     ceilings: dict[str, float] = field(default_factory=dict)
     """For the subjects that have one."""
+    upper_ceilings: dict[str, float] = field(default_factory=dict)
+    """Where `ceilings` are lower bounds: the upper ones."""
 
 
 @dataclass(frozen=True)

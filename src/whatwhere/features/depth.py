@@ -33,9 +33,9 @@ class Depth:
         model: str | None,
         device: str | None,
         *,
-        cache: Cache | None = None,
+        cache: Cache,
     ) -> None:
-        self._cache = cache or Cache()
+        self._cache = cache
         uses_maps = not model and all(stimulus.depth for stimulus in stimuli)
         self._name = None if uses_maps else str(model or DEFAULT_MODEL)
         self._device = device

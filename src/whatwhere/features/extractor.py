@@ -45,8 +45,7 @@ class Extractor:
         self,
         model: Model,
         *,
-        cache: Cache | None = None,
-        surveyed: Discovery | None = None,
+        cache: Cache,
         layers: Sequence[str] | None = None,
         readout: Readouts = "full",
         device: str | torch.device | None = None,
@@ -56,10 +55,10 @@ class Extractor:
     ) -> None:
         self.model = model
         self.name = model.name
-        self.cache = cache or Cache()
+        self.cache = cache
         self.device = choose_device(device)
         self.budget = budget or Budget()
-        self.survey = self.discovery = discovery or surveyed or discover(model, self.device)
+        self.discovery = discovery or discover(model, self.device)
         self.layers = {layer.name: layer for layer in select(model, self.discovery.layers, layers)}
         self._readouts = {
             name: plan_readout(model, layer, readout) for name, layer in self.layers.items()

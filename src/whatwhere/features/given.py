@@ -31,9 +31,9 @@ class GivenFeatures:
         stimuli: Sequence[Stimulus],
         budget: Budget,
         *,
-        cache: Cache | None = None,
+        cache: Cache,
     ) -> None:
-        self.cache = cache or Cache()
+        self.cache = cache
         self.name = features.name
         self.budget = budget
         self.layers: dict[str, FloatArray] = {}

@@ -120,8 +120,3 @@ class FeatureSources:
             return found
         # The last network is asked for any name that none has had, and so refuses it.
         return found + [pattern for pattern in self._layers if pattern not in self._matched]
-
-
-def make_sources(models: Any, stimuli: Any, layers: Any, **options: Any) -> list[FeatureSource]:
-    specs = [ModelSpec(model.name, model) for model in models]
-    return list(FeatureSources(specs, stimuli, layers, **{"cache": Cache(), **options}))

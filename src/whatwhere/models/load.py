@@ -159,9 +159,3 @@ def model_file(name: str) -> Path:
 def is_run(path: Path) -> bool:
     """A run folder or one of its weight files, as opposed to a published checkpoint."""
     return path.is_dir() or path.suffix == ".safetensors"
-
-
-def load_models(models: object, *, seed: int = 0) -> list[Model | Features]:
-    from whatwhere.models.spec import model_specs
-
-    return [spec.load() for spec in model_specs(models, seed=seed)]  # type: ignore[arg-type]
