@@ -30,6 +30,9 @@ KINDS: Registry[type[Result]] = Registry(
     "whatwhere.results",
     {
         "compare": "whatwhere.comparison.result:Comparison",
+        "partition": "whatwhere.comparison.partition.result:Partition",
+        "timecourse": "whatwhere.comparison.timecourse.result:TimeCourseResult",
+        "searchlight": "whatwhere.comparison.searchlight.result:Searchlight",
         "areas": "whatwhere.comparison.areas.result:AreaComparison",
         "layers": "whatwhere.comparison.layer_similarity.result:LayerSimilarity",
         "units": "whatwhere.comparison.streams.result:DorsalUnits",
