@@ -57,3 +57,52 @@ DE_VRIES = (
 FEICHTENHOFER = (
     "Feichtenhofer C, Fan H, Malik J, He K (2019). SlowFast networks for video recognition. ICCV."
 )
+CONWELL = (
+    "Conwell C, Prince JS, Kay KN, Alvarez GA, Konkle T (2024). A large-scale examination of "
+    "inductive biases shaping high-level visual representation in brains and machines. Nature "
+    "Communications 15, 9383."
+)
+DUPRE_LA_TOUR = (
+    "Dupré la Tour T, Eickenberg M, Nunez-Elizalde AO, Gallant JL (2022). Feature-space selection "
+    "with banded ridge regression. NeuroImage 264, 119728."
+)
+FREEDMAN_LANE = (
+    "Freedman D, Lane D (1983). A nonstochastic interpretation of reported significance levels. "
+    "Journal of Business and Economic Statistics 1, 292-298."
+)
+KORNBLITH = (
+    "Kornblith S, Norouzi M, Lee H, Hinton G (2019). Similarity of neural network representations "
+    "revisited. ICML."
+)
+KRIEGESKORTE_SEARCHLIGHT = (
+    "Kriegeskorte N, Goebel R, Bandettini P (2006). Information-based functional brain mapping. "
+    "PNAS 103, 3863-3868."
+)
+LEDOIT_WOLF = (
+    "Ledoit O, Wolf M (2004). A well-conditioned estimator for large-dimensional covariance "
+    "matrices. Journal of Multivariate Analysis 88, 365-411."
+)
+MURPHY = (
+    "Murphy A, Zylberberg J, Fyshe A (2024). Correcting biased centered kernel alignment measures "
+    "in biological and artificial neural networks. arXiv:2405.01012."
+)
+NICHOLS = (
+    "Nichols TE, Holmes AP (2002). Nonparametric permutation tests for functional neuroimaging: a "
+    "primer with examples. Human Brain Mapping 15, 1-25."
+)
+SASSENHAGEN = (
+    "Sassenhagen J, Draschkow D (2019). Cluster-based permutation tests of MEG/EEG data do not "
+    "establish significance of effect latency or location. Psychophysiology 56, e13335."
+)
+SMITH = (
+    "Smith MA, Majaj NJ, Movshon JA (2005). Dynamics of motion signaling by neurons in macaque "
+    "area MT. Nature Neuroscience 8, 220-228."
+)
+SONG = (
+    "Song L, Smola A, Gretton A, Bedo J, Borgwardt K (2012). Feature selection via dependence "
+    "maximization. Journal of Machine Learning Research 13, 1393-1434."
+)
+WALTHER = (
+    "Walther A, Nili H, Ejaz N, Alink A, Kriegeskorte N, Diedrichsen J (2016). Reliability of "
+    "dissimilarity measures for multi-voxel pattern analysis. NeuroImage 137, 188-200."
+)

@@ -49,6 +49,9 @@ class Job:
     device: str | None
     budget: Budget
     cache: Cache
+    given: Iterable[FeatureSource] = ()
+    """Models that get no rows: each other model is scored by what it adds to these. Going through
+    them loads them one at a time, and may be done more than once. Falsy if there are none."""
 
 
 class Scorer(ABC):
@@ -56,8 +59,15 @@ class Scorer(ABC):
 
     metric: str
     score_range: tuple[float, float] = (-np.inf, np.inf)
+    supports_given: ClassVar[bool] = False
+    """Whether it scores what a model adds to `Job.given`. If not, such a job is refused."""
 
     def __init__(self, dataset: Dataset, job: Job) -> None:
+        if job.given and not self.supports_given:
+            raise InputError(
+                "This method cannot say what a model adds to the given ones. Leave `given` "
+                "(--given) out, or use the method 'rsa' or 'encoding' with the default protocol."
+            )
         self.dataset = dataset
         self.job = job
         self.areas: dict[str, AreaFacts] = {}
