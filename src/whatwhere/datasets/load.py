@@ -16,6 +16,7 @@ from whatwhere.datasets.stimuli.collect import with_white
 def load_dataset(
     path: str | os.PathLike[str] | Dataset,
     *,
+    stimuli: str | os.PathLike[str] | None = None,
     subjects: Sequence[str] | None = None,
     areas: Sequence[str] | None = None,
     format: str | None = None,
@@ -24,7 +25,7 @@ def load_dataset(
     cache: bool | Cache = True,
     **options: Any,
 ) -> Dataset:
-    """Read a data set: your folder, Allen, NSD or Algonauts 2023.
+    """Read a data set: your folder, one recording's file, Allen, NSD or Algonauts 2023.
 
     Stimuli are matched by id here, and decoded when a model needs them.
 
@@ -32,6 +33,9 @@ def load_dataset(
     ----------
     path
         The data set's folder or file, or a data set that is already loaded.
+    stimuli
+        The folder of images or videos. By default stimuli/ in the data set's folder or beside its
+        file, or the stimuli inside an NWB file.
     subjects
         Only these subjects. By default all.
     areas
@@ -47,9 +51,9 @@ def load_dataset(
     cache
         Keep what is slow to prepare for later calls.
     **options
-        For the format's reader. A folder takes `variable`, `vector` and `orientation`; NSD takes
-        `space`; Allen takes `stimulus`, `signal`, `depths`, `cre` and `as_authors`. The manual's
-        page on each format describes them.
+        For the format's reader. Your own files take `stimulus_column`, `area_column`, `variable`
+        and more; NSD takes `space`; Allen takes `stimulus`, `signal`, `depths`, `cre` and
+        `as_authors`. The manual's page on each format describes them.
 
     Returns
     -------
@@ -70,6 +74,8 @@ def load_dataset(
     """
     subjects = as_names(subjects)
     areas = as_names(areas)
+    if stimuli is not None:
+        options = {"stimuli": stimuli, **options}
     if isinstance(path, Dataset):
         too_late = [*options] if format is None else ["format", *options]
         if too_late:

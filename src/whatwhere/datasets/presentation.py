@@ -1,10 +1,14 @@
 """The order in which trials were shown, from their table."""
 
+from dataclasses import dataclass, replace
+
 import numpy as np
 import pandas as pd
 
 from whatwhere._io.labelled_arrays import as_texts
+from whatwhere._io.large_arrays import with_row_order
 from whatwhere._utils.arrays import IntArray
+from whatwhere.datasets.recording import Recording, Responses, Seconds, TimeCourse
 from whatwhere.datasets.stimuli.collect import natural_key
 
 CLOCKS = ("day", "session", "run")
@@ -22,6 +26,38 @@ def presentation_order(trials: pd.DataFrame) -> IntArray | None:
     if pd.MultiIndex.from_arrays([*clocks, onsets]).has_duplicates:
         return None
     return np.lexsort([onsets, *reversed(clocks)])
+
+
+def in_presentation_order(recording: Recording) -> Recording:
+    """With its trials by run and onset, if its table tells them."""
+    order = presentation_order(recording.trials)
+    if order is None or (np.diff(order) > 0).all():
+        return recording
+    return replace(
+        recording,
+        stimulus=recording.stimulus[order],
+        responses=with_row_order(recording.responses, order),
+        trials=recording.trials.iloc[order].reset_index(drop=True),
+        time_course=recording.time_course and _Reordered(recording.time_course, order),
+    )
+
+
+@dataclass(frozen=True)
+class _Reordered:
+    """A time course whose trials come in another order."""
+
+    stored: TimeCourse
+    order: IntArray
+
+    def mean(self, start: Seconds, stop: Seconds) -> Responses:
+        means = self.stored.mean(self._as_stored(start), self._as_stored(stop))
+        return with_row_order(means, self.order)
+
+    def describe(self, start: Seconds, stop: Seconds) -> str:
+        return self.stored.describe(self._as_stored(start), self._as_stored(stop))
+
+    def _as_stored(self, seconds: Seconds) -> Seconds:
+        return np.asarray(seconds)[np.argsort(self.order)] if np.ndim(seconds) else seconds
 
 
 def _run_numbers(names: list[str]) -> IntArray:

@@ -43,6 +43,10 @@ def find(folder: Path, stem: str, suffixes: Sequence[str] = tables.SUFFIXES) -> 
     return only_file(found) if found else None
 
 
+def has_table(folder: Path, stem: str) -> bool:
+    return bool(find_all(folder, stem, tables.SUFFIXES))
+
+
 def possible_subjects(root: Path) -> list[Path]:
     """The folders inside, other than those of stimuli and depth maps."""
     folders = [path for path in children(root) if path.is_dir()]
@@ -76,7 +80,7 @@ def _is_subject_file(name: str) -> bool:
     return name.lower().startswith("responses.") or bool(MATRIX_NAME.fullmatch(name))
 
 
-def subject_folders(root: Path) -> tuple[list[Path], list[str]]:
+def subject_folders(root: Path, stimuli: Path | None) -> tuple[list[Path], list[str]]:
     """The folders that hold recordings, readable or not, and notes on what else is not read."""
     folders = []
     unread = []
@@ -86,7 +90,7 @@ def subject_folders(root: Path) -> tuple[list[Path], list[str]]:
         if not path.is_dir():
             if _suffix(path) in (*_ARRAYS, ".zip") or _is_named_like_data(path):
                 unread.append(path)
-        elif path.name.lower() not in _MEDIA_FOLDERS:
+        elif path.name.lower() not in _MEDIA_FOLDERS and not (stimuli and path.samefile(stimuli)):
             files = list(_data_files(path))
             if any(map(_is_recording, files)):
                 folders.append(path)
@@ -118,7 +122,8 @@ def unread_files(folder: Path, read: Sequence[Path], table_stems: Sequence[str])
         path
         for path in _data_files(folder)
         if not any(map(path.is_relative_to, read))
-        and not (path.parent == folder and _is_table(path, *table_stems))
+        and path.relative_to(folder).parts[0].lower() not in _MEDIA_FOLDERS
+        and not (path.parent == folder and _is_table(path, "areas", *table_stems))
     ]
 
 

@@ -1,6 +1,7 @@
 """A user's data set folder; docs/data.md describes the layout."""
 
 import contextlib
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -16,12 +17,15 @@ from whatwhere._utils.errors import InputError, require_known
 from whatwhere.datasets.copies import require_distinct_subjects
 from whatwhere.datasets.dataset import Dataset, as_names, describe_windows
 from whatwhere.datasets.readers.folder import layout
-from whatwhere.datasets.readers.folder.subject import (
-    Catalogue,
-    SubjectFolder,
+from whatwhere.datasets.readers.folder.catalogue import Catalogue
+from whatwhere.datasets.readers.folder.formats import (
+    file_readers,
+    is_one_subject,
     matching_readers,
     read_subject,
 )
+from whatwhere.datasets.readers.folder.subject import SubjectFolder
+from whatwhere.datasets.recording import Matrices, Recording
 from whatwhere.datasets.stimuli.collect import DepthFile, File, Stimulus
 from whatwhere.datasets.stimuli.ids import StimulusFiles
 
@@ -30,10 +34,16 @@ SIMULATED_MARK = "SIMULATED.txt"
 
 @dataclass(frozen=True)
 class FolderReader:
-    """Your folder: stimuli/, and a folder of recordings for each subject.
+    """Your folder of stimuli/ and subjects; or one subject's folder; or one file.
 
     Parameters
     ----------
+    stimuli
+        The folder of images or videos, if it is not stimuli/ in the data set.
+    stimulus_column
+        The column of the trials that names each one's stimulus, if it is not "stimulus".
+    area_column
+        The column of the units that names each one's area, if it is not "area".
     variable
         The array to read from files that hold several, such as data.responses. Give several names
         if the files differ.
@@ -44,6 +54,9 @@ class FolderReader:
         Which way round the responses are, if they have as many units as trials and no labels.
     """
 
+    stimuli: str | os.PathLike[str] | None = None
+    stimulus_column: str | None = None
+    area_column: str | None = None
     variable: Sequence[str] | None = None
     vector: Sequence[str] | None = None
     orientation: Literal["trials-by-units", "units-by-trials"] | None = None
@@ -57,9 +70,11 @@ class FolderReader:
 
     @staticmethod
     def matches(path: Path) -> bool:
-        """Whether a folder inside holds a subject's files."""
+        """Whether it is a subject's file, or holds one, or has a folder that does."""
         with contextlib.suppress(OSError):
-            return any(map(matching_readers, layout.possible_subjects(path)))
+            if not path.is_dir():
+                return bool(file_readers(path))
+            return any(map(matching_readers, [path, *layout.possible_subjects(path)]))
         return False
 
     def read(
@@ -71,46 +86,74 @@ class FolderReader:
         cache: Cache,
     ) -> Dataset:
         """Only the chosen subjects' folders are opened."""
-        if not path.is_dir():
-            raise InputError(
-                f"The data set {path} is not a folder. Give the folder that holds stimuli/ and a "
-                "folder for each subject."
-            )
-        folders, notes = layout.subject_folders(path)
-        if not folders:
-            raise InputError(
-                f"{path} has no subject: each needs a folder with responses.npy, trials.csv and "
-                "units.csv, or with files such as V1.rdm.csv."
-            )
-        for name in subjects or ():
-            require_known("subject", name, [folder.name for folder in folders])
-        catalogue = Catalogue(layout.find(path, "stimuli", [""]))
-        streams, hierarchy = _read_areas(layout.find(path, "areas"), catalogue)
+        root = path if path.is_dir() else path.parent
+        stimulus_folder = self._stimulus_folder(root)
+        places, notes = _subject_places(path, stimulus_folder)
+        catalogue = Catalogue(stimulus_folder)
+        streams, hierarchy = _read_areas(layout.find(root, "areas"), catalogue)
 
-        recorded = {}
+        recorded: dict[str, Recording | Matrices] = {}
         understood = []
-        for folder in folders:
-            if subjects and folder.name not in subjects:
-                continue
-            subject = SubjectFolder(folder, self, catalogue, cache)
-            recorded[folder.name] = read_subject(subject)
+        for name, place in _chosen(places, subjects).items():
+            subject = SubjectFolder(name, place, self, catalogue, cache)
+            for member, recording in read_subject(subject).items():
+                if member in recorded:
+                    raise InputError(f"{path} has two subjects named '{member}'; rename one.")
+                recorded[member] = recording
             notes += subject.notes
-            understood += [f"{folder.name}: {line}" for line in subject.understood]
+            understood += [f"{name}: {line}" for line in subject.understood]
         require_distinct_subjects(recorded)
 
         # A fixed order makes every split independent of the order of rows in any file.
         stimuli = sorted(catalogue.stimuli, key=Stimulus.sort_key)
         new_index = np.argsort([catalogue.stimuli[stimulus] for stimulus in stimuli])
         return Dataset(
-            name=path.resolve().name,
-            stimuli=_with_depth(stimuli, layout.find(path, "depth", [""])),
+            name=path.resolve().name if path.is_dir() else path.name,
+            stimuli=_with_depth(stimuli, layout.find(root, "depth", [""])),
             subjects={name: each.renumbered(new_index) for name, each in recorded.items()},
             streams=streams,
             hierarchy=hierarchy,
-            simulated=(path / SIMULATED_MARK).exists(),
+            simulated=(root / SIMULATED_MARK).exists(),
             notes=notes,
             understood=[*understood, *describe_windows(recorded), *catalogue.describe_unused()],
         )
+
+    def _stimulus_folder(self, root: Path) -> Path | None:
+        if self.stimuli is None:
+            return layout.find(root, "stimuli", [""])
+        if not isinstance(self.stimuli, str | os.PathLike):
+            raise InputError(
+                f"The stimuli must be a folder of images or videos, not {type(self.stimuli).__name__}"
+                ". For stimuli in memory, use Dataset.from_arrays."
+            )
+        folder = Path(self.stimuli).expanduser()
+        if not folder.is_dir():
+            raise InputError(f"The stimuli must be a folder, and {folder} is none.")
+        return folder
+
+
+def _subject_places(path: Path, stimuli: Path | None) -> tuple[dict[str, Path], list[str]]:
+    """Each subject's folder or file by its name, and notes on what else is not read."""
+    if not path.is_dir():
+        name = path.name.partition(".")[0]
+        is_generic = name.lower() in ("", "responses")
+        return {path.resolve().parent.name if is_generic else name: path}, []
+    if is_one_subject(path):
+        return {path.resolve().name: path}, []
+    folders, notes = layout.subject_folders(path, stimuli)
+    if not folders:
+        raise InputError(
+            f"{path} has no subject: each needs a folder with its recordings, such as an NWB file; "
+            "responses.npy with trials.csv and units.csv; or files such as V1.rdm.csv."
+        )
+    return {folder.name: folder for folder in folders}, notes
+
+
+def _chosen(places: dict[str, Path], subjects: Sequence[str] | None) -> dict[str, Path]:
+    """A name that is no folder's may be of a subject inside a file, so that all must be read."""
+    if subjects and all(name in places for name in subjects):
+        return {name: place for name, place in places.items() if name in subjects}
+    return places
 
 
 def _read_areas(path: Path | None, catalogue: Catalogue) -> tuple[dict[str, str], dict[str, float]]:
