@@ -1,7 +1,7 @@
 """The look of every figure: sized for a journal page, with text that stays editable."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,12 @@ from matplotlib.figure import Figure
 
 PAGE_WIDTH = 7.1
 """Inches: two columns of most journals."""
+PHONE_WIDTH = 3.6
 GREY = "#6b6b6b"
+PALE_GREY = "#dcdcdc"
+BLUE = "#0072B2"
+PALE_BLUE = "#8fbfdd"
+VERMILION = "#D55E00"
 RC: dict[Any, Any] = {
     "font.size": 8,
     "axes.titlesize": 8,
@@ -39,16 +44,39 @@ METRIC_LABELS = {
     "tau-a": "Kendall's τ-a",
     "spearman": "Spearman's \N{GREEK SMALL LETTER RHO}",
     "r2": "R²",
+    "pearson": "Pearson's r",
+    "cka": "CKA",
 }
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
-_COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"]
+_COLOURS = [BLUE, VERMILION, "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"]
+_LONGEST_LABEL = 34
+
+
+def metric_label(settings: Mapping[str, Any]) -> str:
+    """The name of a result's metric. A scorer gives its own as the setting `metric_label`."""
+    metric = settings["metric"]
+    return settings.get("metric_label") or METRIC_LABELS.get(metric, metric)
+
+
+def short_labels(names: Iterable[str], longest: int = _LONGEST_LABEL) -> dict[str, str]:
+    """A label for each name, with the middle of a long one left out. Different names stay apart."""
+    labels: dict[str, str] = {}
+    for name in names:
+        label = name
+        if len(name) > longest:
+            n_before = longest // 3
+            label = f"{name[:n_before]}…{name[n_before + 1 - longest :]}"
+        labels[name] = label
+    if len(set(labels.values())) < len(labels):
+        return short_labels(labels, longest + 8)
+    return labels
 
 
 def colours(names: Sequence[str]) -> dict[str, Any]:
-    """A colour for each name: Okabe and Ito's while they last, else an even spread of hues."""
+    """A colour for each name: Okabe and Ito's while they last, else from dark to light."""
     if len(names) <= len(_COLOURS):
         return dict(zip(names, _COLOURS, strict=False))
-    spread = colormaps["turbo"](np.linspace(0.05, 0.95, len(names)))
+    spread = colormaps["viridis"](np.linspace(0, 0.92, len(names)))
     return dict(zip(names, spread, strict=True))
 
 
