@@ -20,9 +20,9 @@ from whatwhere._utils.arrays import FloatArray
 from whatwhere._utils.errors import InputError
 from whatwhere.stats.backend import backend_for
 from whatwhere.stats.pca import decompose
-from whatwhere.stats.ridge import N_FOLDS, RidgeSolver, contiguous_folds
+from whatwhere.stats.ridge import N_FOLDS, RidgeSolver, contiguous_folds, row_basis
 
-_FLOATS = [np.float64, np.float32]
+FLOATS = [np.float64, np.float32]
 
 
 class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
@@ -111,7 +111,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         wanted = self.n_components
         if wanted is not None and not (isinstance(wanted, Integral) and wanted > 0):
             raise InputError(f"n_components must be a positive integer or None, not {wanted!r}.")
-        x = validate_data(self, X, dtype=_FLOATS, ensure_min_samples=2)
+        x = validate_data(self, X, dtype=FLOATS, ensure_min_samples=2)
         found = decompose(x, wanted or min(x.shape), backend_for(self.device))
         self.mean_ = found.mean
         self.components_ = found.components
@@ -143,7 +143,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         """
         check_is_fitted(self)
         backend = backend_for(self.device)
-        centred = validate_data(self, X, dtype=_FLOATS, reset=False) - self.mean_
+        centred = validate_data(self, X, dtype=FLOATS, reset=False) - self.mean_
         components = backend.put(self.components_, centred.dtype)
         return backend.get(backend.put(centred) @ components.T)
 
@@ -167,7 +167,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         [[9.0, 12.0]]
         """
         check_is_fitted(self)
-        return check_array(X, dtype=_FLOATS) @ self.components_ + self.mean_
+        return check_array(X, dtype=FLOATS) @ self.components_ + self.mean_
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -243,15 +243,14 @@ class RidgeCV(MultiOutputMixin, RegressorMixin, BaseEstimator):
         array([2.])
         """
         x, given = validate_data(
-            self, X, y, dtype=_FLOATS, multi_output=True, y_numeric=True, ensure_min_samples=2
+            self, X, y, dtype=FLOATS, multi_output=True, y_numeric=True, ensure_min_samples=2
         )
         targets = given.reshape(len(given), -1)
-        alphas = self._checked_alphas()
-        folds = self._folds(x, given)
+        alphas = None if self.alphas is None else checked_alphas(self.alphas)
+        folds = held_out_rows(self.cv, x, given)
         basis = None
         if x.shape[1] > len(x):
-            # With more features than samples, the weights lie in the span of the samples.
-            basis = np.linalg.qr((x - x.mean(axis=0)).T).Q
+            basis = row_basis(x)
             x = x @ basis
         solver = RidgeSolver(x, folds, alphas, backend_for(self.device))
         fits = solver.over_targets(lambda batch: solver.fit(targets[:, batch]), targets.shape[1])
@@ -286,26 +285,26 @@ class RidgeCV(MultiOutputMixin, RegressorMixin, BaseEstimator):
         array([9.])
         """
         check_is_fitted(self)
-        return validate_data(self, X, dtype=_FLOATS, reset=False) @ self.coef_.T + self.intercept_
+        return validate_data(self, X, dtype=FLOATS, reset=False) @ self.coef_.T + self.intercept_
 
-    def _checked_alphas(self) -> FloatArray | None:
-        if self.alphas is None:
-            return None
-        alphas = np.asarray(self.alphas, float).ravel()
-        if not alphas.size or not (alphas > 0).all():
-            raise InputError(f"Every alpha must be above zero, but alphas is {alphas.tolist()}.")
-        return alphas
 
-    def _folds(self, x: FloatArray, y: FloatArray) -> list[Any]:
-        """The rows that each fold holds out."""
-        splits = list(check_cv(self.cv).split(x, y))
-        if isinstance(self.cv, Integral):
-            return contiguous_folds(len(x), len(splits))
-        held_out = [test for _, test in splits]
-        each_once = np.array_equal(np.sort(np.concatenate(held_out)), np.arange(len(x)))
-        trains_on_rest = all(len(train) + len(test) == len(x) for train, test in splits)
-        if not (each_once and trains_on_rest):
-            raise InputError(
-                "cv must hold out each sample once, and train on all the others, as KFold does."
-            )
-        return held_out
+def checked_alphas(given: ArrayLike) -> FloatArray:
+    alphas = np.asarray(given, float).ravel()
+    if not alphas.size or not (alphas > 0).all():
+        raise InputError(f"Every alpha must be above zero, but alphas is {alphas.tolist()}.")
+    return alphas
+
+
+def held_out_rows(cv: int | BaseCrossValidator, x: FloatArray, y: FloatArray) -> list[Any]:
+    """The rows that each fold holds out."""
+    splits = list(check_cv(cv).split(x, y))
+    if isinstance(cv, Integral):
+        return contiguous_folds(len(x), len(splits))
+    held_out = [test for _, test in splits]
+    each_once = np.array_equal(np.sort(np.concatenate(held_out)), np.arange(len(x)))
+    trains_on_rest = all(len(train) + len(test) == len(x) for train, test in splits)
+    if not (each_once and trains_on_rest):
+        raise InputError(
+            "cv must hold out each sample once, and train on all the others, as KFold does."
+        )
+    return held_out

@@ -44,11 +44,42 @@ class RidgeFit:
     """X'y, centred."""
 
 
+@dataclass(frozen=True)
+class Validated:
+    """What cross-validation chose for some targets, before their weights are worked out."""
+
+    mean: FloatArray
+    alpha: FloatArray
+    cv_error: FloatArray
+    products: Array
+    """(n_features, n_targets) X'y, centred, on the backend."""
+
+
+def row_basis(x: FloatArray) -> FloatArray:
+    """(n_features, n_samples) With more features than samples, the weights lie in this span."""
+    return np.linalg.qr((x - x.mean(axis=0)).T).Q
+
+
 def contiguous_folds(n: int, n_folds: int) -> list[slice]:
     """The rows that each fold holds out, as in scikit-learn's KFold."""
     sizes = [len(fold) for fold in np.array_split(np.arange(n), n_folds)]
     edges = itertools.accumulate(sizes, initial=0)
     return [slice(start, stop) for start, stop in itertools.pairwise(edges)]
+
+
+def over_targets[R](function: Callable[[slice], R], n_targets: int, backend: Backend) -> list[R]:
+    """`function` over consecutive batches, of which `TARGETS_AT_ONCE` targets are in hand."""
+    n_workers = backend.n_workers
+    n_at_once = min(n_workers, TARGETS_AT_ONCE // _MIN_BATCH)
+    batch_size = math.ceil(min(n_targets, TARGETS_AT_ONCE) / n_at_once)
+    batches = spans(n_targets, max(batch_size, _MIN_BATCH))
+    if n_at_once == n_workers:
+        return backend.map(function, batches)
+    # With all workers busy, too many targets would be in memory.
+    results = []
+    for some_batches in itertools.batched(batches, n_at_once, strict=False):
+        results += backend.map(function, some_batches)
+    return results
 
 
 class RidgeSolver:
@@ -83,26 +114,27 @@ class RidgeSolver:
         self._folds = backend.map(
             lambda rows: _Fold(centred, gram, rows, self.alphas, x.dtype, backend), folds
         )
-        eigenvalues, vectors = _spectrum(gram, backend)
+        eigenvalues, vectors = spectrum(gram, backend)
         self._eigenvalues = backend.put(eigenvalues, x.dtype)
         self._vectors = backend.put(vectors, x.dtype)
 
     def over_targets[R](self, function: Callable[[slice], R], n_targets: int) -> list[R]:
-        """`function` over consecutive batches, of which `TARGETS_AT_ONCE` targets are in hand."""
-        n_workers = self._backend.n_workers
-        n_at_once = min(n_workers, TARGETS_AT_ONCE // _MIN_BATCH)
-        batch_size = math.ceil(min(n_targets, TARGETS_AT_ONCE) / n_at_once)
-        batches = spans(n_targets, max(batch_size, _MIN_BATCH))
-        if n_at_once == n_workers:
-            return self._backend.map(function, batches)
-        # With all workers busy, too many targets would be in memory.
-        results = []
-        for some_batches in itertools.batched(batches, n_at_once, strict=False):
-            results += self._backend.map(function, some_batches)
-        return results
+        return over_targets(function, n_targets, self._backend)
 
     def fit(self, y: FloatArray) -> RidgeFit:
         """Choose a penalty for each target of `y`, (n_samples, n_targets), and fit all samples."""
+        validated = self.cross_validate(y)
+        weights = self.weights(validated)
+        return RidgeFit(
+            weights=weights,
+            intercept=validated.mean - self._mean @ weights,
+            alpha=validated.alpha,
+            cv_error=validated.cv_error,
+            products=self._backend.get(validated.products),
+        )
+
+    def cross_validate(self, y: FloatArray) -> Validated:
+        """Choose a penalty for each target of `y`, (n_samples, n_targets)."""
         backend = self._backend
         mean = y.mean(axis=0, dtype=np.float64)
         centred = backend.put(np.subtract(y, mean.astype(self._dtype), dtype=self._dtype))
@@ -121,16 +153,18 @@ class RidgeSolver:
             error_by_alpha += backend.get(by_alpha)
             error_of_mean += backend.get(of_mean)
         alpha = self.alphas[error_by_alpha.argmin(axis=0)]
+        return Validated(mean, alpha, error_of_mean + error_by_alpha.min(axis=0), products)
 
+    def weights(self, validated: Validated, targets: IntArray | None = None) -> FloatArray:
+        """(n_features, n_targets) Fit all samples, for these `targets` or for all."""
+        backend = self._backend
+        alpha = validated.alpha
+        products = validated.products
+        if targets is not None:
+            alpha = alpha[targets]
+            products = products[:, backend.put(targets)]
         penalised = self._eigenvalues[:, None] + backend.put(alpha, self._dtype)
-        weights = backend.get(self._vectors @ (self._vectors.T @ products / penalised))
-        return RidgeFit(
-            weights=weights,
-            intercept=mean - self._mean @ weights,
-            alpha=alpha,
-            cv_error=error_of_mean + error_by_alpha.min(axis=0),
-            products=backend.get(products),
-        )
+        return backend.get(self._vectors @ (self._vectors.T @ products / penalised))
 
     def common_map(self, x: FloatArray) -> FloatArray:
         """Takes `RidgeFit.products` to predictions for `x`, with one penalty for every target."""
@@ -139,7 +173,7 @@ class RidgeSolver:
         return self._backend.get(shrunk @ self._vectors.T)
 
 
-def _spectrum(gram: Array, backend: Backend) -> tuple[Array, Array]:
+def spectrum(gram: Array, backend: Backend) -> tuple[Array, Array]:
     """Eigenvalues and vectors, without the directions in which the rows do not vary."""
     eigenvalues, vectors = backend.eigh(backend.copy(gram))
     rank = int((eigenvalues > 1e-12 * eigenvalues[0]).sum())
@@ -167,7 +201,7 @@ class _Fold:
         self._n_all = len(x)
         self._n_train = len(x) - len(held)
         train_gram = gram - held.T @ held - held_sum[:, None] * held_sum / self._n_train
-        eigenvalues, vectors = _spectrum(train_gram, backend)
+        eigenvalues, vectors = spectrum(train_gram, backend)
         eigenvalues = backend.get(eigenvalues)
         self._vectors = backend.put(vectors, dtype)
         self._held_sum = backend.put(held_sum @ vectors, dtype)
