@@ -11,6 +11,7 @@ from whatwhere.models.model import Model
 from whatwhere.models.networks.backbone import Backbone
 from whatwhere.models.networks.norm import BatchNorm
 
+_WIDEST_VECTOR = 16
 _RESNET_BLOCKS = {10: (1, 1, 1, 1), 18: (2, 2, 2, 2), 50: (3, 4, 6, 3)}
 """By depth, the number of blocks in each stage."""
 _ATTENTION_HEAD_WIDTH = 64
@@ -52,13 +53,20 @@ class ResNet(Backbone):
         self.n_features = self.network.num_features
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.network(images)
+        return self.network(self._in_safe_layout(images))
 
     def embed(self, inputs: Tensor) -> Tensor:
         return self(inputs)
 
     def feature_map(self, inputs: Tensor) -> Tensor:
-        return self.network.forward_features(inputs)
+        return self.network.forward_features(self._in_safe_layout(inputs))
+
+    def _in_safe_layout(self, images: Tensor) -> Tensor:
+        # With channels last, oneDNN's gradient of a strided 1 x 1 convolution overruns its buffer
+        # if the channels do not fill whole vectors.
+        if images.is_cpu and self.architecture.width % _WIDEST_VECTOR:
+            return images.contiguous()
+        return images
 
     def as_model(self, name: str) -> Model:
         return Model(self, name=name, size=self.architecture.size, citation=references.CHEN)
