@@ -1,0 +1,5 @@
+"""Numba and Triton kernels. Their compilers are slow to import, so each loads when first used."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach(__name__, ["fused_block", "stem_pool"])

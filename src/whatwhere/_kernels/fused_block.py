@@ -14,7 +14,6 @@ import torch
 from torch import Tensor, nn
 
 from whatwhere._kernels.compilation import bare, inlined
-from whatwhere._kernels.switch import can_take
 from whatwhere._kernels.team import team_spans
 from whatwhere._kernels.vectors import (
     LANES,
@@ -57,7 +56,7 @@ def _planes(n_channels: int, height: int, width: int) -> _Planes:
 
 def suits(x: Tensor, convolutions: Sequence[nn.Conv3d]) -> bool:
     """Any other input, and a block that was altered, are left to PyTorch to compute or to refuse."""
-    if not can_take(x) or x.ndim != 5 or x.shape[3] * x.shape[4] % LANES:
+    if x.ndim != 5 or x.shape[3] * x.shape[4] % LANES:
         return False
     n_in = x.shape[1]
     n_inner = convolutions[0].out_channels

@@ -20,7 +20,6 @@ from torch import Tensor
 from torch.nn import functional
 
 from whatwhere._kernels.compilation import bare, inlined
-from whatwhere._kernels.switch import can_take
 from whatwhere._kernels.team import team_spans
 from whatwhere._kernels.vectors import LANES, ROWS, larger, load, loader, products, store
 from whatwhere._utils.arrays import FloatArray, IntArray, aligned
@@ -45,7 +44,7 @@ _pixel = loader(_DEPTH)
 
 def suits(clips: Tensor, weight: Tensor) -> bool:
     """Any other input is left to PyTorch, to compute or to refuse."""
-    if not can_take(clips) or clips.ndim != 5 or weight.dtype != clips.dtype:
+    if clips.ndim != 5 or weight.dtype != clips.dtype:
         return False
     wide = clips.shape[4] >= 2 * ROWS and 4 * N_FRAMES * len(weight) >= LANES
     return wide and clips.shape[1:3] == (3, N_FRAMES)

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from whatwhere._utils.errors import InputError, first_line
+from whatwhere._utils.extras import import_extra
 from whatwhere._utils.progress import logger
 from whatwhere.studies.steps import Resources, Step, perform
 
@@ -67,18 +68,12 @@ def slurm_options(table: Mapping[str, Any]) -> tuple[int, dict[str, Any]]:
 @contextlib.contextmanager
 def _connect(scheduler: str, slurm: Mapping[str, Any]) -> Iterator[Any]:
     """Yield a Dask client, having started the cluster if `scheduler` is "slurm"."""
-    try:
-        import distributed
-        from dask_jobqueue import SLURMCluster
-    except ImportError:
-        raise InputError(
-            'A cluster needs Dask; install it with pip install ".[cluster]".'
-        ) from None
+    distributed = import_extra("distributed")
     with contextlib.ExitStack() as stack:
         cluster: Any = scheduler
         if scheduler == SLURM:
             n_jobs, options = slurm_options(slurm)
-            cluster = stack.enter_context(SLURMCluster(**options))
+            cluster = stack.enter_context(import_extra("dask_jobqueue").SLURMCluster(**options))
             cluster.adapt(minimum_jobs=0, maximum_jobs=n_jobs)
         try:
             client = stack.enter_context(distributed.Client(cluster, set_as_default=False))

@@ -7,7 +7,8 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
-from whatwhere._kernels import fused_block
+from whatwhere import _kernels
+from whatwhere._kernels.switch import can_take
 from whatwhere._utils import references
 from whatwhere._utils.errors import InputError
 from whatwhere.models.model import Model
@@ -69,9 +70,9 @@ class Block(nn.Module):
         layers = [(self.conv1, self.norm1), (self.conv2, self.norm2), (self.conv3, self.norm3)]
         if self.skip is not None and self.skip_norm is not None:
             layers.append((self.skip, self.skip_norm))
-        if self._can_fuse() and fused_block.suits(x, [conv for conv, _ in layers]):
+        if self._can_fuse(x) and _kernels.fused_block.suits(x, [conv for conv, _ in layers]):
             weights = [folded(conv, *norm.running_affine()) for conv, norm in layers]
-            return fused_block.run(x, weights)
+            return _kernels.fused_block.run(x, weights)
 
         branch = conv_norm(self.conv1, self.norm1, x).relu_()
         branch = conv_norm(self.conv2, self.norm2, branch).relu_()
@@ -84,11 +85,11 @@ class Block(nn.Module):
             return torch.addcmul(x, branch, kept).relu_()
         return branch.add_(x).relu_()
 
-    def _can_fuse(self) -> bool:
+    def _can_fuse(self, x: Tensor) -> bool:
         """The fused kernel gives no gradients, batch statistics or inner outputs."""
         if torch.is_grad_enabled() or any(module.training for module in self.modules()):
             return False
-        return not is_hooked(*self.children())
+        return can_take(x) and not is_hooked(*self.children())
 
 
 class PathwayNetwork(Backbone):

@@ -6,7 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from whatwhere._kernels import stem_pool
+from whatwhere import _kernels
+from whatwhere._kernels.switch import can_take
 from whatwhere.models.networks.norm import BatchNorm, is_hooked
 
 _NEGATIVE_SLOPE = 0.1
@@ -55,7 +56,7 @@ class Stem(nn.Module):
     def forward(self, clips: Tensor) -> Tensor:
         if is_hooked(self.conv, self.norm):
             frames = self.norm(self.conv(clips)).transpose(1, 2).flatten(0, 1)
-        elif stem_pool.suits(clips, self.conv.weight):
+        elif can_take(clips) and _kernels.stem_pool.suits(clips, self.conv.weight):
             return functional.leaky_relu_(self._pool_then_normalise(clips), _NEGATIVE_SLOPE)
         else:
             frames = self.norm(self.conv.frames(clips))
@@ -65,7 +66,7 @@ class Stem(nn.Module):
 
     def _pool_then_normalise(self, clips: Tensor) -> Tensor:
         signs = torch.where(self.norm.weight < 0, -1, 1).float()
-        pooled, mean, variance = stem_pool.pool_and_moments(
+        pooled, mean, variance = _kernels.stem_pool.pool_and_moments(
             clips, self.conv.weight, signs, moments=self.norm.training
         )
         if self.norm.training:
