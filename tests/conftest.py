@@ -55,3 +55,14 @@ def server():
         threading.Thread(target=running.serve_forever, args=[0.01]).start()
         yield running
         running.shutdown()
+
+
+@pytest.fixture(autouse=True)
+def separate_registries(monkeypatch):
+    """What a test or an example registers is gone when it ends."""
+    from whatwhere._utils.registry import Registry
+
+    def register(registry, name, thing):
+        monkeypatch.setitem(registry._entries, name, thing)
+
+    monkeypatch.setattr(Registry, "register", register)

@@ -7,7 +7,6 @@ from annotationlib import Format
 import pytest
 
 import whatwhere as ww
-from whatwhere._utils.registry import Registry
 from whatwhere._utils.signatures import parameter_descriptions, parse_docstring
 
 FOR_OUR_PACKAGES = {
@@ -90,15 +89,6 @@ def test_there_is_an_example(name):
     assert has_example or registering_call in WITH_EXAMPLES
 
 
-@pytest.fixture
-def no_lasting_registrations(monkeypatch):
-    def register(registry, name, thing):
-        monkeypatch.setitem(registry._entries, name, thing)
-
-    monkeypatch.setattr(Registry, "register", register)
-
-
-@pytest.mark.usefixtures("no_lasting_registrations")
 @pytest.mark.parametrize("name", WITH_EXAMPLES)
 def test_the_example_runs(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -38,7 +38,7 @@ def lay_out(text, data, cache):
             Path(f"pictures/{index % 2}").mkdir(parents=True, exist_ok=True)
             Image.fromarray(image).save(f"pictures/{index % 2}/{index}.png")
     if "compare allen" in text:
-        nwb_files.write_nwb(Path("allen"), 1, 1, list(range(12, 36)))
+        nwb_files.write_nwb(Path("allen"), 1, 1, [*range(12, 36), 36, 37, 48, 49, 60])
     if "compare nsd" in text:
         nsd_trees.write_nsd(Path("nsd"), "hdf5")
     if "run/" in text and "--out run/" not in text:

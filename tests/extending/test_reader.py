@@ -7,7 +7,6 @@ import pytest
 
 import whatwhere as ww
 from tests.helpers import write_folder
-from whatwhere.datasets.readers import READERS
 
 
 @dataclass(frozen=True)
@@ -32,8 +31,7 @@ class LabReader:
             return ww.Dataset.from_arrays(file["images"], rates, areas=["V1", "V1", "MT"])
 
 
-def test_a_reader_from_outside(tmp_path, monkeypatch):
-    monkeypatch.setattr(READERS, "_entries", dict(READERS._entries))
+def test_a_reader_from_outside(tmp_path):
     ww.register_reader("lab", LabReader)
     rates = np.arange(12.0).reshape(4, 3)
     np.savez(tmp_path / "lab.npz", images=np.zeros((4, 8, 8, 3), np.uint8), rates=rates)
