@@ -1,25 +1,32 @@
 """A result as HTML: a self-contained page with its figures as files, or a summary for notebooks."""
 
 import base64
+import hashlib
+import io
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import jinja2
-import pandas as pd
 from matplotlib.figure import Figure
 
 from whatwhere.results import style
-from whatwhere.results.drawing import draw, report_style
-from whatwhere.results.parts import SMALLEST_P
+from whatwhere.results.cells import table_cells
+from whatwhere.results.drawing import as_png, draw, figures_of, report_style, takes
+from whatwhere.results.notes import split_notes
 from whatwhere.results.result import Result
 
 REPORT = "report.html"
 FIGURES = "figures"
 _OPEN_ROWS = 24
 """A longer table starts folded."""
+_PAGE_ROWS = 4000
+"""The rest of a longer table is left to its CSV file, so that the page stays small and quick."""
 _NOTEBOOK_ROWS = 60
+_NOTEBOOK_DPI = 180
+_SCREEN_DPI = 110
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("whatwhere.results", "."),
     autoescape=True,
@@ -56,29 +63,64 @@ def write_page(result: Result, chapters: Sequence[Chapter], folder: Path) -> Non
         for chapter in chapters:
             sections = list(_sections(chapter, folder))
             methods = chapter.result.report_module().methods(chapter.result)
-            contents.append((chapter, sections, methods))
-    template = _TEMPLATES.get_template("page.html")
-    page = template.render(finding=result.finding, record=result.record, chapters=contents)
+            contents.append((chapter, _opening(chapter.result), sections, methods))
+
+    opening = _opening(result)
+    listed = {line for *_, sections, _ in contents for each in sections for line in each["lines"]}
+    opening["notes"] = [note for note in opening["notes"] if note not in listed]
+    script = _read_asset("page.js")
+    page = _TEMPLATES.get_template("page.html").render(
+        opening=opening,
+        record=result.record,
+        chapters=contents,
+        css=_read_asset("page.css"),
+        script=script,
+        script_hash=_base64(hashlib.sha256(script.encode()).digest()),
+    )
     (folder / REPORT).write_text(page, "utf-8")
 
 
 def notebook_html(result: Result) -> str:
-    """The finding, the start of the main table, and the notes."""
-    table = result.main_table
-    cells = _table_cells(table.head(_NOTEBOOK_ROWS))
-    template = _TEMPLATES.get_template("notebook.html")
-    return template.render(result=result, table=cells, n_rows=len(table))
+    """The finding, the main figure, the start of the main table, and the notes."""
+    image = None
+    with report_style():
+        figures = figures_of(result) if result.report else {}
+        if figures:
+            figure = draw(next(iter(figures.values())), simulated=result.simulated)
+            image = {
+                "data": _base64(as_png(figure, _NOTEBOOK_DPI)),
+                "width": round(_SCREEN_DPI * figure.get_figwidth()),
+            }
+    return _TEMPLATES.get_template("notebook.html").render(
+        opening=_opening(result),
+        image=image,
+        table=table_cells(result.main_table, _NOTEBOOK_ROWS),
+        open_rows=_OPEN_ROWS,
+        names=list(result.tables),
+    )
+
+
+def _opening(result: Result) -> dict[str, Any]:
+    """The finding, the sentences under it, the highlighted notes and the other notes."""
+    overview = []
+    if result.report and hasattr(result.report_module(), "overview"):
+        overview = list(result.report_module().overview(result))
+    cautions, notes = split_notes(result)
+    return {"finding": result.finding, "overview": overview, "cautions": cautions, "notes": notes}
 
 
 def _sections(chapter: Chapter, folder: Path) -> Iterator[dict[str, Any]]:
     """Write each section's files, and yield what the template shows of it."""
     result = chapter.result
     for section in result.report_module().sections(result):
-        if chapter.show and section.title not in chapter.show:
+        if chapter.show and not {section.title, section.part_of} & set(chapter.show):
             continue
         table = None
+        folded = section.folded
         if section.table is not None and len(section.table):
-            table = _table_cells(section.table)
+            table = table_cells(section.table, _PAGE_ROWS)
+            if folded is None:
+                folded = table.n_rows > _OPEN_ROWS
         image = None
         if section.figure:
             name, draw_figure = section.figure
@@ -86,45 +128,47 @@ def _sections(chapter: Chapter, folder: Path) -> Iterator[dict[str, Any]]:
                 name = f"{chapter.name}-{name}"
             figure = draw(draw_figure, simulated=result.simulated)
             image = _save_figure(figure, name, folder / FIGURES)
+            if takes(draw_figure, "narrow") and not chapter.name:
+                narrow = draw(partial(draw_figure, narrow=True), simulated=result.simulated)
+                image["narrow"] = _base64(_as_svg(narrow))
         # A study's analyses have their other files in folders of their names.
         if section.write and not chapter.name:
             section.write(folder)
-        if table or image:
-            yield {"title": section.title, "text": section.text, "table": table, "image": image}
+        if table or image or section.lines:
+            yield {
+                "title": section.title,
+                "text": section.text,
+                "lines": section.lines,
+                "table": table,
+                "folded": folded,
+                "image": image,
+            }
 
 
 def _save_figure(figure: Figure, name: str, folder: Path) -> dict[str, Any]:
     """Write the SVG and the PDF, and return what the template needs to embed the SVG."""
-    svg = folder / f"{name}.svg"
-    figure.savefig(svg, dpi=300, metadata={"Date": None})
+    svg = _as_svg(figure)
+    (folder / f"{name}.svg").write_bytes(svg)
     # The layout is settled; working it out again would double the time.
     figure.set_layout_engine("none")
     figure.savefig(folder / f"{name}.pdf", dpi=300, metadata={"CreationDate": None})
     return {
-        "data": base64.b64encode(svg.read_bytes()).decode(),
+        "data": _base64(svg),
+        "narrow": "",
         "name": f"{FIGURES}/{name}",
         "width": round(100 * figure.get_figwidth() / style.PAGE_WIDTH),
     }
 
 
-def _table_cells(table: pd.DataFrame) -> dict[str, Any]:
-    """Each heading and cell as its text and whether it is a number. Empty columns are dropped."""
-    table = table.dropna(axis="columns", how="all")
-    headings = []
-    columns = []
-    for name in table:
-        is_number = pd.api.types.is_numeric_dtype(table[name])
-        headings.append((name.replace("_", " "), is_number))
-        columns.append([(_cell_text(name, value), is_number) for value in table[name]])
-    rows = list(zip(*columns, strict=True))
-    return {"columns": headings, "rows": rows, "open": len(table) <= _OPEN_ROWS}
+def _as_svg(figure: Figure) -> bytes:
+    file = io.BytesIO()
+    figure.savefig(file, format="svg", dpi=300, metadata={"Date": None})
+    return file.getvalue()
 
 
-def _cell_text(column: str, value: object) -> str:
-    if not isinstance(value, float):
-        return str(value)
-    if pd.isna(value):
-        return ""
-    if column in ("p", "p_adjusted") and value < SMALLEST_P:
-        return f"< {SMALLEST_P}"
-    return f"{value:z.3f}"
+def _base64(content: bytes) -> str:
+    return base64.b64encode(content).decode()
+
+
+def _read_asset(name: str) -> str:
+    return Path(__file__).with_name(name).read_text("utf-8")

@@ -7,21 +7,34 @@ from pathlib import Path
 import pandas as pd
 from matplotlib.figure import Figure
 
+ALPHA = 0.05
+"""A difference is called reliable at this adjusted p, or below."""
 SMALLEST_P = 0.001
 """A smaller p is shown as less than this."""
 
 
 @dataclass(frozen=True)
 class Section:
-    """One titled part of a report. With neither a figure nor rows in its table, it is left out."""
+    """One titled part of a report. With no figure, rows or lines, it is left out."""
 
     title: str
     text: str
-    figure: tuple[str, Callable[[], Figure]] | None = None
-    """The figure's name, for its files and for `Result.plot`, and a function that draws it."""
+    """The figure's caption, or else what introduces the table."""
+    figure: tuple[str, Callable[..., Figure]] | None = None
+    """The figure's name, for its files and for `Result.plot`, and a function that draws it.
+
+    The function needs no argument. It may take the keywords `areas`, `models` and `axes` of
+    `Result.plot`, and `narrow` for a second form that fits a phone.
+    """
     table: pd.DataFrame | None = None
     write: Callable[[Path], None] | None = None
     """Writes other files into the output folder."""
+    lines: Sequence[str] = ()
+    """Shown as a list."""
+    folded: bool | None = None
+    """Whether the table starts folded. By default a long one does."""
+    part_of: str = ""
+    """The title of another section. A study that shows that one shows this one too."""
 
 
 @dataclass(frozen=True)
@@ -36,6 +49,14 @@ def in_words(names: Iterable[object]) -> str:
     """Join names as in "a, b and c"."""
     *others, last = map(str, names)
     return f"{', '.join(others)} and {last}" if others else last
+
+
+def few_in_words(names: Iterable[object], limit: int = 3) -> str:
+    """Join names as in "a, b and c", or beyond `limit` as in "a, b and 7 others"."""
+    texts = list(map(str, names))
+    if len(texts) > limit:
+        texts[limit - 1 :] = [f"{len(texts) - limit + 1:,} others"]
+    return in_words(texts)
 
 
 def counted(n: int, noun: str, plural: str = "") -> str:

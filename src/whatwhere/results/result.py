@@ -2,7 +2,7 @@
 
 import importlib
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import ModuleType
@@ -17,6 +17,7 @@ from whatwhere._utils.registry import Registry
 from whatwhere.results.tables import column_kinds, read_csv, write_csv
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 type Folder = str | os.PathLike[str]
@@ -33,6 +34,7 @@ KINDS: Registry[type[Result]] = Registry(
         "partition": "whatwhere.comparison.partition.result:Partition",
         "timecourse": "whatwhere.comparison.timecourse.result:TimeCourseResult",
         "searchlight": "whatwhere.comparison.searchlight.result:Searchlight",
+        "check": "whatwhere.comparison.checking.result:Checked",
         "areas": "whatwhere.comparison.areas.result:AreaComparison",
         "layers": "whatwhere.comparison.layer_similarity.result:LayerSimilarity",
         "units": "whatwhere.comparison.streams.result:DorsalUnits",
@@ -87,7 +89,11 @@ class Result:
     kind: ClassVar[str]
     """The name under which it is stored, in `KINDS`."""
     report: ClassVar[str] = ""
-    """The module that has its `finding`, `sections` and `methods`. It loads Matplotlib, so late."""
+    """The module that has its `finding`, `sections` and `methods`. It loads Matplotlib, so late.
+
+    It may also have `overview`, for sentences under the finding, and `cautions`, for notes to
+    highlight.
+    """
 
     tables: Mapping[str, pd.DataFrame]
     record: Mapping[str, Any]
@@ -132,7 +138,14 @@ class Result:
         present = [name for name in (*declared, *self.tables) if name in self.tables]
         return self.tables[present[0]]
 
-    def plot(self, name: str | None = None) -> Figure:
+    def plot(
+        self,
+        name: str | None = None,
+        *,
+        areas: Sequence[str] | None = None,
+        models: Sequence[str] | None = None,
+        axes: Axes | Sequence[Axes] | None = None,
+    ) -> Figure:
         """Draw one of the report's figures, to restyle or to save.
 
         Parameters
@@ -140,11 +153,18 @@ class Result:
         name
             The figure's name, which is that of its files in figures/. By default the main figure,
             the first of the report. An unknown name is answered with the known ones.
+        areas
+            Draw only these, in this order.
+        models
+            Draw only these, in this order. What is marked as best or as reliable still refers to
+            all models.
+        axes
+            For a comparison's figure "models": your own axes to draw into, one for each area.
 
         Returns
         -------
         matplotlib.figure.Figure
-            A new figure, which pyplot does not hold.
+            A new figure, which pyplot does not hold; or that of `axes`.
 
         Examples
         --------
@@ -156,7 +176,7 @@ class Result:
         """
         from whatwhere.results.drawing import plot
 
-        return plot(self, name)
+        return plot(self, name, areas=areas, models=models, axes=axes)
 
     def save(self, folder: Folder) -> Path:
         """Write the tables, the figures and report.html.
