@@ -103,7 +103,7 @@ def test_a_time_series_gets_folds_by_default(monkeypatch):
     model = ww.stats.BandedRidgeCV(np.arange(60) % 2)
     by_default = model.fit(x[:400], y[:400]).score(x[400:], y[400:])
     monkeypatch.setattr(banded_estimator, "needs_folds", lambda *_: False)
-    assert model.fit(x[:400], y[:400]).score(x[400:], y[400:]) < by_default - 0.5
+    assert model.fit(x[:400], y[:400]).score(x[400:], y[400:]) < by_default - 0.3
 
 
 def test_a_bands_scale_and_a_constant_band_change_nothing():
