@@ -171,7 +171,7 @@ def test_a_pickled_array_is_not_loaded(tmp_path):
 )
 def test_square_tables(tmp_path, text):
     (tmp_path / "m.csv").write_text(text)
-    matrix = matrix_files.read_matrix(tmp_path / "m.csv")
+    (matrix,) = matrix_files.read_matrices(tmp_path / "m.csv").values()
     assert matrix.ids == ["a", "b", "c"]
     assert matrix.values.tolist() == [[0, 1.5, 2], [1.5, 0, 3], [2, 3, 0]]
 
@@ -187,4 +187,4 @@ def test_square_tables(tmp_path, text):
 def test_bad_square_tables(tmp_path, text, message):
     (tmp_path / "m.csv").write_text(text)
     with pytest.raises(ww.InputError, match=message):
-        matrix_files.read_matrix(tmp_path / "m.csv")
+        matrix_files.read_matrices(tmp_path / "m.csv")

@@ -1,25 +1,31 @@
 """Choosing the array, and its labels, among the variables of a NumPy, MATLAB or HDF5 file."""
 
+import contextlib
 import re
 import zipfile
 import zlib
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from whatwhere._io import tables
-from whatwhere._io.labelled_arrays import as_responses, as_texts
+from whatwhere._io.labelled_arrays import as_texts
 from whatwhere._io.labels import REPEAT_NAMES, TIMING_NAMES, Labels, label_name
-from whatwhere._io.variables import ATTRIBUTE, Variables, read_variables
-from whatwhere._utils.arrays import FloatArray
+from whatwhere._io.large_arrays import is_large
+from whatwhere._io.raw_arrays import RawArray, UnreadArray
+from whatwhere._io.variables import ATTRIBUTE, Variables, dense, read_variables
+from whatwhere._storage.cache import Cache
 from whatwhere._utils.errors import InputError, first_line, some
 
 BINARY_SUFFIXES = (".npy", ".npz", ".mat", ".h5", ".hdf5")
 SUFFIXES = (*BINARY_SUFFIXES, *tables.SUFFIXES)
-_VECTOR_MEANINGS = ("stimulus", "trial", "unit", "other")
+_VECTOR_MEANINGS = ("stimulus", "trial", "unit", "subject", "session", "area", "time", "other")
+_POSITION = re.compile(r"(?<=[({])\d+(?=[)}])")
 
 
 @dataclass(frozen=True)
@@ -31,27 +37,43 @@ class ArrayFile:
     meanings: dict[str, str] = field(default_factory=dict)
     """What the user said that some vectors hold, by their names."""
 
-    def choose(self, wanted: Sequence[str], ids: frozenset[str]) -> tuple[str, FloatArray]:
-        """The variable that is `wanted`, or else the only array; vectors named in `ids` are none."""
-        numeric = {
+    @property
+    def arrays(self) -> dict[str, Any]:
+        """The variables that are numbers, or that cannot be read and so may be."""
+        return {
             name: value
             for name, value in self.variables.items()
             if ATTRIBUTE not in name and (value is None or value.dtype.kind in "fiub")
         }
+
+    def candidates(self, wanted: Sequence[str], ids: frozenset[str]) -> list[str]:
+        """The arrays that are `wanted`, or else those that could be the data.
+
+        A wanted struct or group stands for what it holds. Vectors named in `ids` are no data.
+        """
+        arrays = self.arrays
         if wanted and self.path.suffix.lower() != ".npy":
-            names = [name for name in numeric if name in wanted]
-            names = names or [name for name in numeric if _last_part(name) in wanted]
-        else:
-            names = [name for name, value in numeric.items() if _n_long_axes(value) > 1]
-            names = names or [
-                name
-                for name, value in numeric.items()
-                if _n_long_axes(value) and self._meaning(name) not in {*ids, "other"}
-            ]
-        if len(names) == 1 and numeric[names[0]] is not None:
-            return names[0], as_responses(numeric[names[0]], self.path)
-        found = some((_shown(name, numeric[name]) for name in names or numeric), 12)
-        readable = [name for name in names or numeric if numeric[name] is not None]
+            paths = [_dotted(name) for name in wanted]
+            names = [name for name in arrays if _dotted(name) in paths]
+            names = names or [name for name in arrays if _is_within(name, paths, at_end=True)]
+            if names:
+                return names
+            arrays = {name: value for name, value in arrays.items() if _is_within(name, paths)}
+        names = [name for name, value in arrays.items() if _n_long_axes(value) > 1]
+        return names or [
+            name
+            for name, value in arrays.items()
+            if _n_long_axes(value) and self.meaning(name) not in {*ids, "other"}
+        ]
+
+    def choose(self, wanted: Sequence[str], ids: frozenset[str]) -> str:
+        """The name of the only one of the `candidates`."""
+        names = self.candidates(wanted, ids)
+        if len(names) == 1 and self.variables[names[0]] is not None:
+            return names[0]
+        arrays = self.arrays
+        found = describe({name: arrays[name] for name in names or arrays})
+        readable = [name for name in names or arrays if arrays[name] is not None]
         if not readable:
             raise InputError(f"{self.path} holds no array of numbers; found {found or 'none'}.")
         cause = f"has no one array named {some(wanted)}" if wanted else "has no one array to read"
@@ -60,6 +82,16 @@ class ArrayFile:
             f"(in Python, variable='{readable[0]}')."
         )
 
+    def array(self, name: str, cache: Cache | None = None) -> np.ndarray | RawArray:
+        """A variable's numbers as they are stored. Given a cache, a large array stays on disk."""
+        value = self.variables[name]
+        if sparse.issparse(value):
+            value = dense(self.path, value)
+        if not isinstance(value, UnreadArray):
+            return np.asarray(value)
+        with _reading(self.path):
+            return value.on_disk(name, cache) if cache and is_large(value.nbytes) else value.read()
+
     def labels(self, n: int, ids: frozenset[str], beside: str) -> Labels:
         """The vectors of length `n` that are text, or are named in `ids`.
 
@@ -67,7 +99,7 @@ class ArrayFile:
         """
         found = {}
         for name, vector in self._vectors(n, beside):
-            meaning = self._meaning(name)
+            meaning = self.meaning(name)
             if meaning in ids or (vector.dtype.kind in "USO" and meaning != "other"):
                 found[meaning] = [text.strip() for text in as_texts(vector)]
         return found
@@ -76,17 +108,17 @@ class ArrayFile:
         """The vectors of `n` whole numbers whose names do not say what they are."""
         known = {*ids, *REPEAT_NAMES, *TIMING_NAMES, "other"}
         return {
-            _last_part(name): as_texts(vector)
+            last_part(name): as_texts(vector)
             for name, vector in self._vectors(n, beside)
-            if self._meaning(name) not in known and _are_whole_numbers(vector)
+            if self.meaning(name) not in known and _are_whole_numbers(vector)
         }
 
     def _vectors(self, n: int, beside: str) -> Variables:
         """Those of length `n`: first the others, then those next to the variable `beside`."""
-        group = beside.removesuffix(_last_part(beside))
+        group = beside.removesuffix(last_part(beside))
 
         def is_near(name: str) -> bool:
-            return name.removesuffix(_last_part(name)) in (group, beside + ATTRIBUTE)
+            return name.removesuffix(last_part(name)) in (group, beside + ATTRIBUTE)
 
         for name in sorted(self.variables, key=is_near):
             value = self.variables[name]
@@ -94,9 +126,10 @@ class ArrayFile:
             if name != beside and is_vector and value.size == n:
                 yield name, value.ravel()
 
-    def _meaning(self, name: str) -> str:
-        stated = self.meanings.get(name) or self.meanings.get(_last_part(name))
-        return stated or label_name(_last_part(name))
+    def meaning(self, name: str) -> str:
+        """What the user said that a vector holds, or else its name."""
+        stated = self.meanings.get(name) or self.meanings.get(last_part(name))
+        return stated or label_name(last_part(name))
 
 
 def parse_vectors(statements: Sequence[str] | None) -> dict[str, str]:
@@ -107,7 +140,7 @@ def parse_vectors(statements: Sequence[str] | None) -> dict[str, str]:
         if not name or meaning.strip() not in _VECTOR_MEANINGS:
             raise InputError(
                 f"The vector '{statement}' must be written NAME=MEANING, as in cond=stimulus. The "
-                f"meanings are {some(_VECTOR_MEANINGS)}."
+                f"meanings are {some(_VECTOR_MEANINGS, 8)}."
             )
         meanings[name.strip()] = meaning.strip()
     return meanings
@@ -119,7 +152,7 @@ def _are_whole_numbers(vector: np.ndarray) -> bool:
     return vector.dtype.kind in "iu"
 
 
-def _last_part(name: str) -> str:
+def last_part(name: str) -> str:
     return re.split(rf"[./{ATTRIBUTE}]", name)[-1]
 
 
@@ -128,16 +161,51 @@ def _n_long_axes(value: Any) -> int:
     return 2 if value is None else sum(length > 1 for length in value.shape)
 
 
-def _shown(name: str, value: Any) -> str:
-    return f"{name} (an object that cannot be read)" if value is None else f"{name} {value.shape}"
+def _dotted(name: str) -> str:
+    return name.strip("/").replace("/", ".")
 
 
-def read_array_file(path: Path, vectors: Sequence[str] | None = None) -> ArrayFile:
-    """Every variable of a file. `parse_vectors` describes `vectors`."""
-    meanings = parse_vectors(vectors)
+def _is_within(name: str, parts: Sequence[str], *, at_end: bool = False) -> bool:
+    """Whether data.session(2).rates has one of `parts`, such as session(2) or session, in its name."""
+    after = "$" if at_end else r"[.({]"
+    return any(re.search(rf"(^|\.){re.escape(part)}{after}", _dotted(name)) for part in parts)
+
+
+def family(name: str) -> str:
+    """What the elements of a struct array or a cell array have in common: RDMs(:).RDM."""
+    return _POSITION.sub(":", name)
+
+
+def describe(arrays: Mapping[str, Any]) -> str:
+    """Variables and their shapes, for a message. The many of a struct or cell array are one."""
+    families = defaultdict(list)
+    for name in arrays:
+        families[family(name)].append(name)
+    texts = []
+    for shared, names in families.items():
+        value = arrays[names[0]]
+        shape = "(an object that cannot be read)" if value is None else str(value.shape)
+        if len(names) > 3:
+            texts.append(f"{shared} ({len(names):,} arrays, the first {shape})")
+        else:
+            texts += [f"{name} {getattr(arrays[name], 'shape', shape)}" for name in names]
+    return some(texts, 12)
+
+
+@contextlib.contextmanager
+def _reading(path: Path) -> Iterator[None]:
     try:
-        return ArrayFile(path, dict(read_variables(path)), meanings)
+        yield
+    except InputError:
+        raise
     except (OSError, ValueError, TypeError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         raise InputError(
             f"{path} cannot be read as an array of numbers ({first_line(error)})."
         ) from error
+
+
+def read_array_file(path: Path, vectors: Sequence[str] | None = None) -> ArrayFile:
+    """Every variable of a file, the large ones still unread. `parse_vectors` describes `vectors`."""
+    meanings = parse_vectors(vectors)
+    with _reading(path):
+        return ArrayFile(path, dict(read_variables(path)), meanings)

@@ -1,91 +1,116 @@
-"""Large .npy files of responses, which stay on disk."""
+"""Large arrays of responses, which stay on disk."""
 
 import contextlib
 import functools
-from dataclasses import dataclass
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from whatwhere._io.labelled_arrays import as_responses
+from whatwhere._io.raw_arrays import RawArray
 from whatwhere._storage.hashing import digest, file_digest
 from whatwhere._utils.arrays import FloatArray, IntArray
 
 _LARGE_BYTES = 1 << 27
 
 
+def is_large(n_bytes: int) -> bool:
+    """Whether an array of this size stays on disk."""
+    return n_bytes > _LARGE_BYTES
+
+
+def is_sizeable(n_bytes: int) -> bool:
+    """Whether a few of this size would be large together."""
+    return is_large(16 * n_bytes)
+
+
+def is_read_late(shape: Sequence[int], dtype: np.dtype) -> bool:
+    """Whether a file's variable is left unread until it is chosen. Vectors may be labels."""
+    is_matrix = sum(length > 1 for length in shape) > 1
+    return is_matrix and dtype.kind in "fiub" and is_sizeable(math.prod(shape) * dtype.itemsize)
+
+
 @dataclass(frozen=True)
 class LargeNpy:
-    """Responses that stay in their file, and are read a few units at a time."""
+    """Responses that stay on disk, and are read a few units at a time."""
 
     path: Path
     shape: tuple[int, ...]
     transposed: bool = False
+    raw: RawArray | None = None
+    """The numbers, if the file is no .npy."""
+    variable: str = ""
 
     @property
     def T(self) -> LargeNpy:
-        return LargeNpy(self.path, self.shape[::-1], not self.transposed)
+        return replace(self, shape=self.shape[::-1], transposed=not self.transposed)
 
     @functools.cached_property
     def digest(self) -> str:
-        return digest(file_digest(self.path), self.transposed)
+        return digest(file_digest(self.path), self.transposed, self.variable)
 
     def __getitem__(self, index: tuple[slice, IntArray]) -> FloatArray:
-        """Line by line: a map would keep every page that it touched, and is slower."""
-        stored = np.load(self.path, mmap_mode="r")
-        by_unit = stored.flags.f_contiguous != self.transposed
+        raw = self.raw or RawArray.from_npy(self.path)
         trials = np.arange(self.shape[0])
-        lines = index[1] if by_unit else trials
-        wanted = trials if by_unit else index[1]
-        first = int(wanted.min())
-        length = self.shape[0 if by_unit else 1]
-        line = np.empty(wanted.max() + 1 - first, stored.dtype)
-        picks = wanted - first
-        values = np.empty((len(lines), len(wanted)), stored.dtype)
-        starts = stored.offset + (lines.astype(np.int64) * length + first) * stored.itemsize
-        in_a_run = np.array_equal(picks, np.arange(len(line)))
-        with self.path.open("rb") as file:
-            for row, start in zip(values, starts.tolist(), strict=True):
-                file.seek(start)
-                file.readinto((row if in_a_run else line).data)
-                if not in_a_run:
-                    row[:] = line[picks]
-        return as_responses(values.T if by_unit else values, self.path)
+        if self.transposed:
+            return as_responses(raw.take([index[1], trials]).T, self.path)
+        return as_responses(raw.take([trials, index[1]]), self.path)
 
 
 @dataclass(frozen=True)
 class ReorderedNpy:
-    """A large file whose trials are read in another order."""
+    """Some trials and units of a large file, in any order."""
 
-    file: LargeNpy
+    file: LargeNpy | ReorderedNpy
     rows: IntArray
+    units: IntArray | None = None
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self.file.shape
+        return len(self.rows), self.file.shape[1] if self.units is None else len(self.units)
+
+    @property
+    def T(self) -> ReorderedNpy:
+        units = np.arange(self.shape[1]) if self.units is None else self.units
+        return ReorderedNpy(self.file.T, units, self.rows)
 
     @property
     def digest(self) -> str:
-        return digest(self.file.digest, self.rows)
+        return digest(self.file.digest, self.rows, self.units)
 
     def __getitem__(self, index: tuple[slice, IntArray]) -> FloatArray:
-        return self.file[index][self.rows]
+        units = index[1] if self.units is None else self.units[index[1]]
+        return self.file[:, units][self.rows]
 
 
-def with_row_order(
-    values: FloatArray | LargeNpy, rows: IntArray
-) -> FloatArray | LargeNpy | ReorderedNpy:
-    """The trials in the order of `rows`, without a copy if they are so already."""
-    if np.array_equal(rows, np.arange(len(rows))):
+type AnyArray = FloatArray | LargeNpy | ReorderedNpy
+"""(n_rows, n_columns), in memory or on disk."""
+
+
+def with_row_order(values: AnyArray, rows: IntArray) -> AnyArray:
+    """These rows, without a copy if they are all of them in order."""
+    if np.array_equal(rows, np.arange(values.shape[0])):
         return values
     return values[rows] if isinstance(values, np.ndarray) else ReorderedNpy(values, rows)
 
 
+def with_order(values: AnyArray, rows: IntArray, columns: IntArray) -> AnyArray:
+    """As `with_row_order`, for both axes."""
+    if np.array_equal(columns, np.arange(values.shape[1])):
+        return with_row_order(values, rows)
+    if isinstance(values, np.ndarray):
+        return values[np.ix_(rows, columns)]
+    return ReorderedNpy(values, rows, columns)
+
+
 def open_large(path: Path) -> LargeNpy | None:
     """A two-dimensional .npy that is better left on disk."""
-    if path.suffix.lower() == ".npy" and path.stat().st_size > _LARGE_BYTES:
+    if path.suffix.lower() == ".npy" and is_large(path.stat().st_size):
         with contextlib.suppress(ValueError):
-            stored = np.load(path, mmap_mode="r")
-            if stored.ndim == 2 and stored.dtype.kind in "fiub":
+            stored = RawArray.from_npy(path)
+            if len(stored.shape) == 2 and stored.dtype.kind in "fiub":
                 return LargeNpy(path, stored.shape)
     return None

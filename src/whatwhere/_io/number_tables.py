@@ -2,16 +2,21 @@
 
 import itertools
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from whatwhere._io import labels
-from whatwhere._io.labelled_arrays import LabelledArray
+from whatwhere._io import sheets as workbooks
 from whatwhere._io.labels import NUMBERING, UNNAMED, Labels, counts_up, label_name
-from whatwhere._io.tables import Cells, Layout, find_layout, is_missing, is_value
+from whatwhere._io.large_arrays import AnyArray, LargeNpy, is_large, with_order
+from whatwhere._io.raw_arrays import RawArray
+from whatwhere._io.tables import Cells, Layout, find_layout, is_missing, is_value, layouts_in_pieces
+from whatwhere._storage.cache import Cache, EntryWriter
+from whatwhere._storage.hashing import digest, file_stamp
 from whatwhere._utils.arrays import BoolArray, FloatArray
 from whatwhere._utils.errors import InputError
 
@@ -25,9 +30,21 @@ _LABEL_COLUMNS = (
 _LABEL_NAMES = _LABEL_COLUMNS | labels.ID_NAMES | {"time"}
 # Spike counts can read 0, 1, 2, 3 by chance; a longer run does not happen.
 _LONGEST_CHANCE_RUN = 8
+_CHARACTERS_AT_ONCE = 1 << 21
+_MEMORY_PER_CHARACTER = 8
+"""About what a table takes while it is parsed."""
 
 type IsListed = Callable[[list[str]], bool]
 """Whether another table has these ids in one of its columns."""
+
+
+@dataclass(frozen=True)
+class Reading:
+    """One way in which a file's numbers and labels can be meant."""
+
+    values: AnyArray
+    rows: Labels
+    columns: Labels
 
 
 @dataclass(frozen=True)
@@ -35,7 +52,7 @@ class Grid:
     """A table from its first row of numbers on, before it is settled which lines are labels."""
 
     path: Path
-    values: FloatArray
+    values: FloatArray | LargeNpy
     """(n_rows, n_columns); NaN for an empty cell, and for text in the first column."""
     header: list[str] | None
     """(n_columns,) the row of names above the numbers."""
@@ -47,12 +64,16 @@ class Grid:
     """(n_rows,) rows that hold only separators: nothing was recorded, or they are padding."""
     more_labels: Labels
     """Later columns that the header names as labels, such as `stimulus`. They are not values."""
+    has_fractions: bool
+    """Whether a number outside the first row and column is not whole."""
+    last_column_is_empty: bool
+    sheet: str = ""
 
     @property
     def side_is_text(self) -> bool:
         return not all(map(is_value, self.side[1:] or self.side))
 
-    def readings(self, is_listed: IsListed) -> Iterator[LabelledArray]:
+    def readings(self, is_listed: IsListed) -> Iterator[Reading]:
         """Each way in which the table can be meant, the plainest first.
 
         A line of numbers may be labels only if it counts up, another table lists it, or it alone is
@@ -69,7 +90,7 @@ class Grid:
 
     def _reading(
         self, rows: np.ndarray, columns: np.ndarray, header: list[str] | None, side_is_labels: bool
-    ) -> LabelledArray:
+    ) -> Reading:
         row_labels = {
             name: [texts[row] for row in rows] for name, texts in self.more_labels.items()
         }
@@ -77,9 +98,7 @@ class Grid:
             name = label_name(header[0]) if header else UNNAMED
             row_labels |= labels.line_labels(name, [self.side[row] for row in rows])
         column_labels = _header_labels([header[column] for column in columns]) if header else {}
-        whole = (len(rows), len(columns)) == self.values.shape
-        values = self.values if whole else self.values[np.ix_(rows, columns)]
-        return LabelledArray(values, row_labels, column_labels)
+        return Reading(with_order(self.values, rows, columns), row_labels, column_labels)
 
     def _top_choices(self, is_listed: IsListed) -> list[bool]:
         corner = self.top[0]
@@ -107,13 +126,13 @@ class Grid:
         """Whether a line of numbers is labels: [False], [True], or both if only the sizes tell."""
         if len(line) < 2 or not all(re.fullmatch(r"\d+", text) for text in line):
             return [False]
-        stands_out = len(set(line)) == len(line) > 3 and bool((self.values[1:, 1:] % 1 > 0).any())
+        stands_out = len(set(line)) == len(line) > 3 and self.has_fractions
         if not (stands_out or counts_up(line) or is_listed(line)):
             return [False]
         return [True] if stands_out or len(line) > _LONGEST_CHANCE_RUN else [False, True]
 
     def _row_choices(self, top_is_labels: bool) -> list[np.ndarray]:
-        rows = np.arange(top_is_labels, len(self.values))
+        rows = np.arange(top_is_labels, self.values.shape[0])
         filled = rows[~self.blank[rows]]
         if len(filled) in (0, len(rows)):
             return [rows]
@@ -122,7 +141,7 @@ class Grid:
 
     def _column_choices(self, columns: np.ndarray, header: list[str] | None) -> list[np.ndarray]:
         # A separator at the end of every line makes one more, empty column.
-        if len(columns) < 2 or (header and header[-1]) or not np.isnan(self.values[:, -1]).all():
+        if len(columns) < 2 or (header and header[-1]) or not self.last_column_is_empty:
             return [columns]
         return [columns[:-1]] if header else [columns, columns[:-1]]
 
@@ -141,18 +160,70 @@ def mostly_values(row: list[str]) -> bool:
     return 2 * sum(map(is_value, filled)) > len(filled)
 
 
-def read_grid(path: Path) -> Grid:
-    """The numbers of a table, with whatever may label them."""
+def first_values(rows: list[list[str]]) -> int | None:
+    """Where the numbers begin."""
+    found = [i for i, row in enumerate(rows) if mostly_values(row)]
+    # One id and one number are not "mostly" values.
+    found = found or [i for i, row in enumerate(rows) if mostly_values(row[1:])]
+    return found[0] if found else None
 
-    def first_values(rows: list[list[str]]) -> int | None:
-        found = [i for i, row in enumerate(rows) if mostly_values(row)]
-        # One id and one number are not "mostly" values.
-        found = found or [i for i, row in enumerate(rows) if mostly_values(row[1:])]
-        return found[0] if found else None
 
-    layout = find_layout(path, first_values)
+def read_grid(
+    path: Path, sheets: Sequence[str] = (), *, n_cells: int = 0, cache: Cache | None = None
+) -> Grid:
+    """The numbers of a table, with whatever may label them.
+
+    `find_layout` describes `sheets` and `n_cells`. Given a cache, a large table stays on disk.
+    """
+    is_text = path.suffix.lower() not in workbooks.SUFFIXES
+    if cache and is_text and is_large(_MEMORY_PER_CHARACTER * path.stat().st_size):
+        return _large_grid(path, cache)
+    layout = find_layout(path, first_values, sheets, n_cells)
     if not layout:
         raise InputError(f"{path} has no row of numbers.")
+    return as_grid(layout)
+
+
+def _large_grid(path: Path, cache: Cache) -> Grid:
+    """The numbers are parsed once, into the cache."""
+    key = digest("parsed table", file_stamp(path))
+    entry = cache.open(key)
+    if entry is None:
+        cache.reserve(path.stat().st_size, f"Reading {path.name}")
+        with cache.create(key) as writer:
+            writer.description = _write_numbers(path, writer)
+        entry = writer.entry
+    fields = entry.description | {"blank": np.array(entry.description["blank"])}
+    shape = (len(fields["side"]), len(fields["top"]))
+    values = LargeNpy(path, shape, raw=RawArray(entry, shape, np.dtype(np.float64)))
+    return Grid(path, values, **fields)
+
+
+def _write_numbers(path: Path, writer: EntryWriter) -> dict[str, Any]:
+    """Write a table's numbers piece by piece, and return the other fields of its `Grid`."""
+    fields: dict[str, Any] = {}
+    for layout in layouts_in_pieces(path, first_values, _CHARACTERS_AT_ONCE):
+        piece = as_grid(layout)
+        if not fields:
+            fields = {"header": piece.header, "top": piece.top, "side": [], "blank": []}
+            fields |= {"has_fractions": False, "last_column_is_empty": True}
+            fields["more_labels"] = {name: [] for name in piece.more_labels}
+        # Every piece repeats the first row of numbers, and any blank rows above it.
+        new = slice(int(piece.blank.argmin()) + 1 if layout.n_skipped else 0, None)
+        writer.write(np.asarray(piece.values)[new])
+        fields["side"] += piece.side[new]
+        fields["blank"] += piece.blank[new].tolist()
+        for name, texts in piece.more_labels.items():
+            fields["more_labels"][name] += texts[new]
+        fields["has_fractions"] |= piece.has_fractions
+        fields["last_column_is_empty"] &= piece.last_column_is_empty
+    if not fields:
+        raise InputError(f"{path} has no row of numbers.")
+    return fields
+
+
+def as_grid(layout: Layout) -> Grid:
+    """From a layout that begins at `first_values`."""
     head = layout.head()
     top = head.rows[-1]
     header = _header(head, len(top))
@@ -161,7 +232,7 @@ def read_grid(path: Path) -> Grid:
     if values is not None and not any(map(layout.is_blank, layout.lines[: head.lines[-1]])):
         lines = [line for line in layout.lines[head.lines[-1] - 1 :] if line.strip()]
         side = [line.partition(layout.delimiter)[0].strip() for line in lines]
-        return Grid(path, values, header, top, side, np.zeros(len(values), bool), {})
+        return _grid(layout, values, header, top, side, np.zeros(len(values), bool), {})
 
     cells = _with_blank_rows(layout, head.lines[-2] if header else 0, len(top))
     blank = np.array([not any(row) for row in cells.rows])
@@ -173,7 +244,31 @@ def read_grid(path: Path) -> Grid:
         cells = replace(cells, rows=[[row[c] for c in kept] for row in cells.rows])
     side = [row[0] for row in cells.rows]
     values = _numbers(cells, side, header)
-    return Grid(path, values, header, cells.rows[0], side, blank, more_labels)
+    return _grid(layout, values, header, cells.rows[0], side, blank, more_labels)
+
+
+def _grid(
+    layout: Layout,
+    values: FloatArray,
+    header: list[str] | None,
+    top: list[str],
+    side: list[str],
+    blank: BoolArray,
+    more_labels: Labels,
+) -> Grid:
+    inner = values[1:, 1:]
+    return Grid(
+        layout.path,
+        values,
+        header,
+        top,
+        side,
+        blank,
+        more_labels,
+        has_fractions=bool((inner > np.floor(inner)).any()),
+        last_column_is_empty=bool(np.isnan(values[:, -1]).all()),
+        sheet=layout.sheet,
+    )
 
 
 def _header(head: Cells, width: int) -> list[str] | None:
@@ -199,7 +294,8 @@ def _with_blank_rows(layout: Layout, header_line: int, width: int) -> Cells:
     for line, row in rows.items():
         if len(row) != width:
             raise InputError(
-                f"{cells.path}, line {line} does not have {width} values like the rows above."
+                f"{cells.path}, line {line + cells.n_skipped} does not have {width} values like "
+                "the rows above."
             )
     # Without a header, blank rows above the numbers cannot be told from padding above a title.
     start = header_line or cells.lines[0]
@@ -207,7 +303,7 @@ def _with_blank_rows(layout: Layout, header_line: int, width: int) -> Cells:
         if layout.is_blank(text):
             rows[line] = [""] * width
     lines = sorted(rows)
-    return Cells(cells.path, cells.delimiter, [rows[line] for line in lines], lines)
+    return replace(cells, rows=[rows[line] for line in lines], lines=lines)
 
 
 def _numbers(cells: Cells, side: list[str], header: list[str] | None) -> FloatArray:

@@ -3,24 +3,28 @@
 import contextlib
 import csv
 import io
+import itertools
 import re
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from bs4 import UnicodeDammit
 
+from whatwhere._io import sheets as workbooks
 from whatwhere._io.labels import Labels, label_name, line_labels
 from whatwhere._storage.memory import format_size
 from whatwhere._utils.arrays import FloatArray, IntArray
 from whatwhere._utils.errors import InputError, first_line, some
 
-SUFFIXES = (".csv", ".tsv", ".txt")
+SUFFIXES = (".csv", ".tsv", ".txt", *workbooks.SUFFIXES)
 MAX_BYTES = 10**9
 _DELIMITERS = ",;\t|"
 _TITLE_LINES = 30
+_ENCODINGS = ["utf-8", "windows-1252"]
+_BYTES_FOR_ENCODING = 1 << 20
 _MISSING = {"", "na", "n/a", "nan", "#n/a", "null", "none"}
 _USUALLY_MISSING = {"", "NA"}
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
@@ -41,16 +45,18 @@ class Cells:
     rows: list[list[str]]
     lines: list[int]
     """The line of the file, from 1, that each row is on."""
+    n_skipped: int = 0
+    """In a piece of a large file, what to add to `lines` for a message."""
 
     def after(self, n_rows: int) -> Cells:
-        return Cells(self.path, self.delimiter, self.rows[n_rows:], self.lines[n_rows:])
+        return replace(self, rows=self.rows[n_rows:], lines=self.lines[n_rows:])
 
     def numbers(self, columns: Sequence[int], *, whole: bool = False) -> FloatArray:
         """(n_rows, n_columns), with NaN for what is missing."""
         texts = [row[c] if c < len(row) else "" for row in self.rows for c in columns]
 
         def refuse(index: int, cause: str) -> InputError:
-            line = self.lines[index // len(columns)]
+            line = self.lines[index // len(columns)] + self.n_skipped
             return InputError(f"{self.path}, line {line}: '{texts[index]}' {cause}.")
 
         try:
@@ -85,6 +91,8 @@ def _respell(
         grouped = _BOTH_MARKS.fullmatch(text) or _ONLY_GROUPS.fullmatch(text)
         if grouped:
             marks.setdefault("," if grouped[1] == "." else ".", index)
+        elif delimiter == workbooks.DELIMITER and "." in text and is_number(text):
+            marks.setdefault(".", index)  # A sheet's numbers come with a decimal point.
         elif is_number(text) and not _GROUPED.fullmatch(text):
             for mark in ".,":
                 if mark in text:
@@ -127,9 +135,13 @@ class Layout:
     delimiter: str
     n_above: int
     """The filled rows that stand above the table."""
+    sheet: str = ""
+    n_skipped: int = 0
+    """In a piece of a large file, the lines that are left out after the table's first row."""
 
     def cells(self) -> Cells:
-        return _split(self.path, self.lines, self.delimiter, len(self.lines)).after(self.n_above)
+        cells = _split(self.path, self.lines, self.delimiter, len(self.lines))
+        return replace(cells.after(self.n_above), n_skipped=self.n_skipped)
 
     def head(self) -> Cells:
         """The rows above the table, and its first."""
@@ -153,21 +165,73 @@ type Start = Callable[[list[list[str]]], int | None]
 """Finds a table's first row among a file's first few rows; None if it is not there."""
 
 
-def read_cells(path: Path, start: Start) -> Cells | None:
-    layout = find_layout(path, start)
-    return layout.cells() if layout else None
+def find_layout(
+    path: Path, start: Start, sheets: Sequence[str] = (), n_cells: int = 0
+) -> Layout | None:
+    """The separator or the sheet that fits a file, and where its table begins.
 
-
-def find_layout(path: Path, start: Start) -> Layout | None:
-    """The separator that fits a file best, and where its table begins."""
+    Of several sheets that fit, one must be named in `sheets`. One of fewer than `n_cells` fits only
+    if no other does.
+    """
+    if path.suffix.lower() in workbooks.SUFFIXES:
+        return _sheet_layout(path, start, sheets, n_cells)
     size = path.stat().st_size
     if size > MAX_BYTES:
         raise InputError(
-            f"{path} is {format_size(size)}, and tables are limited to {format_size(MAX_BYTES)}; "
-            "save responses as .npy."
+            f"{path} is {format_size(size)}, and tables other than responses are limited to "
+            f"{format_size(MAX_BYTES)}."
         )
-    text = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "windows-1252"]).unicode_markup
-    lines = io.StringIO(text, newline=None).readlines()
+    text = UnicodeDammit(path.read_bytes(), user_encodings=_ENCODINGS).unicode_markup
+    return _text_layout(path, io.StringIO(text, newline=None).readlines(), start)
+
+
+def _sheet_layout(path: Path, start: Start, wanted: Sequence[str], n_cells: int) -> Layout | None:
+    sheets = workbooks.read_sheets(path)
+    layouts = []
+    for name, lines in sheets.items():
+        n_above = start(_split(path, lines, workbooks.DELIMITER, _TITLE_LINES).rows)
+        if n_above is not None:
+            layouts.append(Layout(path, lines, workbooks.DELIMITER, n_above, name))
+
+    def is_large_enough(layout: Layout) -> bool:
+        return sum(line.count(layout.delimiter) + 1 for line in layout.lines) >= n_cells
+
+    named = [layout for layout in layouts if layout.sheet in wanted]
+    layouts = named or list(filter(is_large_enough, layouts)) or layouts
+    if len(layouts) > 1:
+        names = [layout.sheet for layout in layouts]
+        raise InputError(
+            f"{path} has several sheets that could be the table: {some(names, 12)}. Say which, as "
+            f"in --variable '{names[0]}' (in Python, variable='{names[0]}')."
+        )
+    return layouts[0] if layouts else None
+
+
+def layouts_in_pieces(path: Path, start: Start, n_characters: int) -> Iterator[Layout]:
+    """A large text file as tables of about `n_characters`. Each begins with the file's first row."""
+    with path.open("rb") as file:
+        # A character that is cut in two must not rule out UTF-8.
+        sample = file.read(_BYTES_FOR_ENCODING).rstrip(bytes(range(128, 256)))
+    encoding = UnicodeDammit(sample, user_encodings=_ENCODINGS).original_encoding
+    try:
+        with path.open(encoding=encoding) as file:
+            lines = list(itertools.islice(file, 2 * _TITLE_LINES))
+            lines[0] = lines[0].removeprefix("\ufeff")
+            layout = _text_layout(path, lines, start)
+            if layout is None:
+                return
+            head = lines[: layout.head().lines[-1]]
+            lines = lines[len(head) :] + file.readlines(n_characters)
+            n_skipped = 0
+            while lines or not n_skipped:
+                yield replace(layout, lines=head + lines, n_skipped=n_skipped)
+                n_skipped += max(len(lines), 1)
+                lines = file.readlines(n_characters)
+    except UnicodeError as error:
+        raise InputError(f"{path} is not {encoding} throughout; save it as UTF-8.") from error
+
+
+def _text_layout(path: Path, lines: list[str], start: Start) -> Layout | None:
     ranked = []
     for delimiter in _DELIMITERS:
         head = _split(path, lines, delimiter, _TITLE_LINES)
@@ -271,17 +335,18 @@ class Table:
         return self.numbers(name, whole=True).astype(np.int64)
 
 
-def read_table(path: Path, key: str) -> Table:
-    """The table whose header has a column named `key`."""
+def read_table(path: Path, key: str, sheets: Sequence[str] = ()) -> Table:
+    """The table whose header has a column named `key`. `find_layout` describes `sheets`."""
 
     def header(rows: list[list[str]]) -> int | None:
         found = [i for i, row in enumerate(rows) if key in map(label_name, row)]
         # A title can be the key word alone; the header is then the wider row.
         return max(found, key=lambda i: (sum(map(bool, rows[i])), -i), default=None)
 
-    cells = read_cells(path, header)
-    if not cells:
+    layout = find_layout(path, header, sheets)
+    if not layout:
         raise NoHeaderError(f"{path} has no header with a column named '{key}'.")
+    cells = layout.cells()
     names = cells.rows[0]
     body = cells.after(1)
     for row, line in zip(body.rows, body.lines, strict=True):

@@ -14,6 +14,10 @@ from whatwhere._utils.errors import InputError
 type Seconds = float | FloatArray
 """A time after each trial's onset: one for all trials, or (n_trials,)."""
 
+_ROUNDING_SAMPLES = 1e-3
+"""A window's edge, written with few digits, must not lose the time that it falls on."""
+_VALUES_AT_ONCE = 1 << 22
+
 
 class Responses(Protocol):
     """(n_trials, n_units), read as ``responses[:, units]``: an array, or a file with a `digest`."""
@@ -113,6 +117,51 @@ class Recording:
         return np.unique(self.stimulus[self.stimulus >= 0])
 
 
+class MatricesOverTime(Protocol):
+    """(n_times, n, n) similarities: an array, or a file that is read a few times at once."""
+
+    def __getitem__(self, times: slice, /) -> FloatArray: ...
+
+
+@dataclass(frozen=True)
+class MatrixCourse:
+    """One area's similarity matrix at each time after onset."""
+
+    values: MatricesOverTime
+    times: FloatArray
+    """(n_times,) rising, in seconds."""
+    order: IntArray
+    """(n,) the stored row of each of the matrix's rows."""
+
+    @property
+    def sample_seconds(self) -> float:
+        return float(np.median(np.diff(self.times)))
+
+    @property
+    def span(self) -> tuple[float, float]:
+        """The window that holds every time."""
+        return float(self.times[0]), float(self.times[-1]) + self.sample_seconds
+
+    def mean(self, start: float, stop: float) -> FloatArray:
+        """(n, n) the mean from `start` up to `stop`, passing over NaN."""
+        bounds = np.array([start, stop]) - _ROUNDING_SAMPLES * self.sample_seconds
+        first, after = np.searchsorted(self.times, bounds).tolist()
+        if first >= after:
+            raise InputError(
+                f"No matrix lies in the window from {start:g} to {stop:g} s. Their times run from "
+                f"{self.times[0]:g} to {self.times[-1]:g} s, one every {self.sample_seconds:.3g} s."
+            )
+        total = np.zeros((len(self.order), len(self.order)))
+        n_recorded = np.zeros_like(total)
+        step = max(1, _VALUES_AT_ONCE // total.size)
+        for time in range(first, after, step):
+            matrices = self.values[time : min(time + step, after)]
+            total += np.nansum(matrices, axis=0, dtype=np.float64)
+            n_recorded += (~np.isnan(matrices)).sum(axis=0)
+        with np.errstate(invalid="ignore"):
+            return (total / n_recorded)[np.ix_(self.order, self.order)]
+
+
 @dataclass(frozen=True)
 class Matrix:
     """One area's similarity matrix."""
@@ -121,13 +170,20 @@ class Matrix:
     """(n,) rising indices into the data set's stimuli."""
     similarity: FloatArray
     """(n, n); larger is more alike, and NaN marks a pair that is missing."""
+    time_course: MatrixCourse | None = None
+    """What the matrix was averaged from."""
+    window: tuple[float, float] | None = None
+    """The start and stop of that average, in seconds after onset."""
 
     def renumbered(self, new_index: IntArray) -> Matrix:
         stimuli = new_index[self.stimuli]
         if (np.diff(stimuli) > 0).all():
-            return Matrix(stimuli, self.similarity)
+            return replace(self, stimuli=stimuli)
         order = np.argsort(stimuli)
-        return Matrix(stimuli[order], self.similarity[np.ix_(order, order)])
+        course = self.time_course
+        if course:
+            course = replace(course, order=course.order[order])
+        return Matrix(stimuli[order], self.similarity[np.ix_(order, order)], course, self.window)
 
 
 @dataclass(frozen=True)
@@ -142,6 +198,29 @@ class Matrices:
 
     def stimuli_seen(self) -> IntArray:
         return np.unique(np.concatenate([matrix.stimuli for matrix in self.areas.values()]))
+
+    def time_courses(self) -> dict[str, MatrixCourse]:
+        """Each area's matrices over time. An area with only one matrix is refused."""
+        courses = {}
+        for area, matrix in self.areas.items():
+            if matrix.time_course is None:
+                raise InputError(
+                    f"A window needs a time course, but {area} has one ready matrix. Leave the "
+                    "window out, choose other areas with --areas, or stack matrices over time."
+                )
+            courses[area] = matrix.time_course
+        return courses
+
+    def window(self, start: float, stop: float) -> Matrices:
+        """The same areas, with matrices averaged from `start` to `stop` seconds after onset."""
+        return Matrices(
+            {
+                area: Matrix(
+                    self.areas[area].stimuli, course.mean(start, stop), course, (start, stop)
+                )
+                for area, course in self.time_courses().items()
+            }
+        )
 
 
 def responses_digest(responses: Responses) -> str:

@@ -1,25 +1,32 @@
-"""Ready matrices: square or condensed, with their ids inside or in a table beside them."""
+"""Files of ready matrices: tables, arrays, the MATLAB RSA toolbox's structs, and rsatoolbox's HDF5."""
 
 import math
-from collections import Counter
+import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
-from scipy.spatial.distance import squareform
 
 from whatwhere._io import tables
-from whatwhere._io.array_files import read_array_file
-from whatwhere._io.labels import ID_NAMES, STIMULUS_NAMES, are_numbers, counts_up
-from whatwhere._io.number_tables import mostly_values, read_grid
-from whatwhere._io.tables import Cells, is_number, read_cells
-from whatwhere._utils.arrays import FloatArray
+from whatwhere._io.array_files import ArrayFile, describe, family, read_array_file
+from whatwhere._io.labelled_arrays import as_texts
+from whatwhere._io.labels import ID_NAMES, STIMULUS_NAMES, Labels, are_numbers, counts_up
+from whatwhere._io.large_arrays import is_large
+from whatwhere._io.raw_arrays import RawArray, cached_pieces
+from whatwhere._storage.cache import Cache
+from whatwhere._storage.hashing import digest, file_stamp
+from whatwhere._utils.arrays import FloatArray, IntArray
 from whatwhere._utils.errors import InputError, some
 from whatwhere.datasets.labels import require_no_unknown_ids
-from whatwhere.datasets.stimuli.ids import loosely
+from whatwhere.datasets.readers.folder import layout
+from whatwhere.datasets.readers.folder.matrix_axes import MEANING_OF_NAME
+from whatwhere.datasets.readers.folder.matrix_stacks import MatrixStack, find_matrices
+from whatwhere.datasets.readers.folder.matrix_tables import read_matrix_table
 
 _ID_NAMES = STIMULUS_NAMES | ID_NAMES | {"conditions", "condition", "conds"}
+_RSATOOLBOX_MATRICES = "dissimilarities"
+_RSATOOLBOX_INDEX = "pattern_descriptors/index"
 
 
 @dataclass(frozen=True)
@@ -27,152 +34,231 @@ class MatrixFile:
     values: FloatArray
     """(n, n), symmetric; NaN for a pair that is missing."""
     ids: list[str] | None
-    """(n,), if the file holds them."""
+    """(n,), if the file or a stimuli.csv beside it holds them."""
     form: str
     """For people: "a condensed matrix", "a square matrix ('rdm')"."""
 
 
-def read_matrix(
-    path: Path, variable: Sequence[str] = (), vector: Sequence[str] | None = None
-) -> MatrixFile:
-    """Read a matrix of any kind of file. One triangle may be empty."""
-    name = ""
+def read_matrices(path: Path, variable: Sequence[str] = ()) -> dict[str, MatrixFile]:
+    """Each matrix of a file by its name, or "" if there is one. `variable` may also name matrices."""
+    order_path = layout.find(path.parent, "stimuli")
+    stack = open_stack(path, variable, order_path=order_path)
+    ids = stack.ids
+    if order_path and (ids is None or counts_up(ids)):
+        listed = tables.read_table(order_path, "stimulus", variable).text("stimulus")
+        # Labels 0, 1, 2 ... only count the rows, unless the stimuli are called by numbers.
+        if len(listed) == stack.n_stimuli and (ids is None or not are_numbers(listed)):
+            ids = listed
+    names = matrix_names(stack)
+    numbers = chosen_numbers(stack, variable)
+    found = {}
+    for number, values in zip(numbers.tolist(), stack.read(numbers), strict=True):
+        stack.require_pdist_order(values)
+        found[names[number]] = MatrixFile(values, ids, stack.form)
+    return found
+
+
+def as_square(values: FloatArray, origin: object, names: list[str] | None = None) -> FloatArray:
+    """(n, n), symmetric, from one square, triangular or condensed matrix in memory."""
+    stack = find_matrices(Path(str(origin)), "", values, lambda n_stimuli: False)
+    if len(stack) > 1:
+        raise InputError(
+            f"{origin} has shape {values.shape}, but must be one matrix: square, or condensed to "
+            "its n (n - 1) / 2 pairs."
+        )
+    if names and len(names) == stack.n_stimuli:
+        stack = replace(stack, ids=names)
+    (matrix,) = stack.read(np.arange(1))
+    stack.require_pdist_order(matrix)
+    return np.asarray(matrix)
+
+
+def matrix_names(stack: MatrixStack) -> list[str]:
+    """A distinct name for each matrix: as the file has it, or else its number from 1."""
+    if len(stack) == 1:
+        return [""]
+    for names in stack.vectors.values():
+        if len(set(names)) == len(names) == len(stack):
+            return names
+    return [str(number + 1) for number in range(len(stack))]
+
+
+def chosen_numbers(stack: MatrixStack, wanted: Sequence[str]) -> IntArray:
+    """The matrices whose names are `wanted`; all of them if none is."""
+    named = [number for number, name in enumerate(matrix_names(stack)) if name in wanted]
+    return np.array(named or range(len(stack)), np.int64)
+
+
+def open_stack(
+    path: Path,
+    wanted: Sequence[str] = (),
+    vector: Sequence[str] | None = None,
+    *,
+    order_path: Path | None = None,
+    cache: Cache | None = None,
+) -> MatrixStack:
+    """The matrices of any kind of file. `order_path` is the stimuli.csv that goes with it."""
+
+    def is_listed(n_stimuli: int) -> bool:
+        if order_path is None:
+            return False
+        try:
+            return len(tables.read_table(order_path, "stimulus", wanted)) == n_stimuli
+        except tables.NoHeaderError:
+            return False
+
     if path.suffix.lower() in tables.SUFFIXES:
-        ids, values = _read_table(path)
-    else:
-        file = read_array_file(path, vector)
-        name, values = file.choose(variable, _ID_NAMES)
-        values = values.squeeze()
-        n_stimuli = _n_stimuli(path, values)
-        ids = _ids(path, file.labels(n_stimuli, _ID_NAMES, name))
-        if ids is None or counts_up(ids):
-            unknown = file.unknown_numbers(n_stimuli, _ID_NAMES, name)
-            require_no_unknown_ids(unknown, {}, "stimulus", path)
-    n_stimuli = _n_stimuli(path, values)
-    form = "a condensed matrix" if values.ndim == 1 else "a square matrix"
-    if name and path.suffix.lower() != ".npy":
-        form += f" ('{name}')"
-    if values.ndim == 1:
-        values = squareform(values, checks=False)
-        np.fill_diagonal(values, np.nan)
-    names = ids or [f"row {number}" for number in range(1, n_stimuli + 1)]
-    return MatrixFile(_symmetric(path, values.astype(float), names), ids, form)
+        ids, table = read_matrix_table(path, wanted)
+        stack = find_matrices(path, "", table, is_listed)
+        if ids is None:
+            return stack
+        if len(stack) > 1 or len(ids) != stack.n_stimuli:
+            raise InputError(
+                f"{path} has {len(ids):,} ids and numbers of shape {table.shape}, but must hold "
+                "one square matrix."
+            )
+        return replace(stack, ids=ids)
+
+    file = read_array_file(path, vector)
+    names = _matrix_variables(file, wanted)
+    is_whole_file = not names and bool(wanted)
+    names = names or _matrix_variables(file, ())
+    if not _are_one_stack(file, names):
+        raise _no_matrix_error(file, wanted)
+    of_stimuli = _without(file, "rdm_descriptors")
+    stack = find_matrices(
+        path,
+        "" if path.suffix.lower() == ".npy" else _shared_name(names),
+        _stacked(file, names, cache),
+        lambda n: is_listed(n) or bool(_possible_ids(of_stimuli, n, names[0])),
+    )
+    vectors = _axis_vectors(_without(file, "pattern_descriptors"), stack, names[0])
+    stack = replace(
+        stack,
+        ids=_ids(of_stimuli, stack.n_stimuli, names[0]),
+        vectors=vectors | _toolbox_names(file, names),
+    )
+    if is_whole_file and set(wanted).isdisjoint(matrix_names(stack)):
+        raise _no_matrix_error(file, wanted, stack.vectors.get("name", ()))
+    return stack
 
 
-def _ids(path: Path, found: dict[str, list[str]]) -> list[str] | None:
+def _matrix_variables(file: ArrayFile, wanted: Sequence[str]) -> list[str]:
+    """The variables that could hold the matrices."""
+    if "measurements" in file.variables and _has(file, "obs_descriptors", "channel_descriptors"):
+        raise InputError(
+            f"{file.path} is an rsatoolbox Dataset, with measurements of shape "
+            f"{file.variables['measurements'].shape} and no matrices. Save the result of its "
+            "calc_rdm; or name this file responses.h5, beside a trials.csv and a units.csv."
+        )
+    if _RSATOOLBOX_MATRICES in file.variables and _has(file, "rdm_descriptors"):
+        return [_RSATOOLBOX_MATRICES]
+    names = file.candidates(wanted, _ID_NAMES | frozenset(MEANING_OF_NAME))
+    # The RSA toolbox keeps a colour beside each matrix, which could be the pairs of three stimuli.
+    return [name for name in names if re.sub(r"\.color$", ".RDM", name) == name or len(names) == 1]
+
+
+def _has(file: ArrayFile, *groups: str) -> bool:
+    return any(name.startswith(groups) for name in file.variables)
+
+
+def _without(file: ArrayFile, group: str) -> ArrayFile:
+    kept = {name: value for name, value in file.variables.items() if not name.startswith(group)}
+    return replace(file, variables=kept)
+
+
+def _are_one_stack(file: ArrayFile, names: list[str]) -> bool:
+    """One array, or arrays of one shape in a struct array or a cell array."""
+    shapes = {getattr(file.variables[name], "shape", None) for name in names}
+    return len(set(map(family, names))) == len(shapes) == 1 and None not in shapes
+
+
+def _shared_name(names: list[str]) -> str:
+    return names[0] if len(names) == 1 else family(names[0])
+
+
+def _stacked(file: ArrayFile, names: list[str], cache: Cache | None) -> np.ndarray | RawArray:
+    if len(names) == 1:
+        return file.array(names[0], cache)
+    shape = (len(names), *file.variables[names[0]].shape)
+    n_bytes = 8 * math.prod(shape)
+    members = (np.ascontiguousarray(file.array(name), np.float64) for name in names)
+    if not (cache and is_large(n_bytes)):
+        return np.stack(list(members))
+    key = digest("stacked variables", file_stamp(file.path), names)
+    entry = cached_pieces(cache, key, lambda: members, n_bytes, f"Unpacking {file.path.name}")
+    return RawArray(entry, shape, np.dtype(np.float64))
+
+
+def _no_matrix_error(
+    file: ArrayFile, wanted: Sequence[str], matrices: Sequence[str] = ()
+) -> InputError:
+    arrays = file.arrays
+    held = describe({name: arrays[name] for name in file.candidates((), frozenset()) or arrays})
+    if matrices:
+        held += f", named {some(matrices, 12)}"
+    named = f" named {some(wanted)}" if wanted else ""
+    return InputError(
+        f"{file.path} has no one matrix or stack of matrices{named}: it holds "
+        f"{held or 'no array of numbers'}. Name the matrices with --variable (in Python, "
+        f"variable=); responses go in responses{file.path.suffix}, as trials by units."
+    )
+
+
+def _possible_ids(file: ArrayFile, n_stimuli: int, beside: str) -> Labels:
+    # rsatoolbox numbers the stimuli by itself.
+    found = _without(file, _RSATOOLBOX_INDEX).labels(n_stimuli, _ID_NAMES, beside)
+    return {name: texts for name, texts in found.items() if name not in MEANING_OF_NAME}
+
+
+def _ids(file: ArrayFile, n_stimuli: int, beside: str) -> list[str] | None:
     """Of the vectors beside a matrix, the one that names each stimulus once."""
+    found = _possible_ids(file, n_stimuli, beside)
     distinct = {name: texts for name, texts in found.items() if len(set(texts)) == len(texts)}
     names = [name for name in found if name in STIMULUS_NAMES]
     names = names or [name for name in distinct if name in _ID_NAMES] or list(distinct)
     if len({tuple(found[name]) for name in names}) > 1:
         raise InputError(
-            f"{path} holds {some(names)}, and any could be the ids; name the right one 'stimulus'."
+            f"{file.path} holds {some(names)}, and any could be the ids. Say which, as in --vector "
+            f"{names[0]}=stimulus (in Python, vector='{names[0]}=stimulus')."
         )
-    return found[names[0]] if names else None
+    ids = found[names[0]] if names else None
+    if ids is None or counts_up(ids):
+        # What is left of rsatoolbox's index may show that the stimuli were put in another order.
+        known = (_ID_NAMES - {"index"}) | frozenset(MEANING_OF_NAME)
+        unknown = file.unknown_numbers(n_stimuli, known, beside)
+        require_no_unknown_ids(unknown, {}, "stimulus", file.path)
+    return ids
 
 
-def _n_stimuli(path: Path, values: FloatArray) -> int:
-    if values.ndim == 2 and values.shape[0] == values.shape[1]:
-        return len(values)
-    n_stimuli = (1 + math.isqrt(1 + 8 * values.size)) // 2
-    if values.ndim == 1 and math.comb(n_stimuli, 2) == values.size:
-        return n_stimuli
-    raise InputError(
-        f"{path} holds an array of shape {values.shape}, but must hold one matrix: square, or "
-        "condensed to its n (n - 1) / 2 pairs."
-    )
+def _axis_vectors(file: ArrayFile, stack: MatrixStack, beside: str) -> Labels:
+    """The vectors whose names say that they are subjects, sessions, areas or times; and names."""
+    vectors = {}
+    for length in set(stack.lengths):
+        found = file.labels(length, frozenset(MEANING_OF_NAME), beside)
+        for name, texts in found.items():
+            if name in MEANING_OF_NAME:
+                vectors[MEANING_OF_NAME[name]] = texts
+            elif len(set(texts)) == length and (
+                length != stack.n_stimuli or _has(file, "rdm_desc")
+            ):
+                vectors["name"] = texts
+    return vectors
 
 
-def _symmetric(path: Path, matrix: FloatArray, names: list[str]) -> FloatArray:
-    for triangle in (np.triu_indices(len(matrix), 1), np.tril_indices(len(matrix), -1)):
-        # Zeros stand for "empty" only where they fill a whole triangle.
-        if (matrix[triangle] == 0).all() and np.nan_to_num(matrix.T[triangle]).any():
-            matrix[triangle] = matrix.T[triangle]
-    matrix = np.where(np.isnan(matrix), matrix.T, matrix)
-    gap = np.nan_to_num(np.abs(matrix - matrix.T))
-    if gap.max() > 1e-3 * np.abs(np.nan_to_num(matrix)).max():
-        row, column = np.unravel_index(gap.argmax(), gap.shape)
-        raise InputError(
-            f"{path} is not symmetric: {names[row]} against {names[column]} is "
-            f"{matrix[row, column]:g} one way and {matrix[column, row]:g} the other."
-        )
-    return (matrix + matrix.T) / 2
-
-
-def _read_table(path: Path) -> tuple[list[str] | None, FloatArray]:
-    """Ids may be on two sides, on one, or absent."""
-    cells = read_cells(path, _first_row)
-    if cells and _has_ids_on_two_sides(cells):
-        return _read_square(cells)
-    grid = read_grid(path)
-    values = grid.values[~grid.blank] if grid.values.shape[1] > 1 else grid.values
-    n_rows, n_columns = values.shape
-    if grid.side_is_text:
-        return [text for text in grid.side if text], values[:, 1 : n_rows + 1]
-    if min(n_rows, n_columns) == 1:
-        return None, values.ravel()
-    if n_rows == n_columns + 1 and not grid.header and all(map(str.isdecimal, grid.top)):
-        return grid.top, values[1:]
-    # A triangle without its diagonal leaves one row blank.
-    values = grid.values if len(grid.values) == n_columns else values
-    if values.shape == (n_columns - 1, n_columns) and np.isnan(values[:, -1]).all():
-        values = values[:, :-1]
-    return grid.header and grid.header[: values.shape[1]], values
-
-
-def _first_row(rows: list[list[str]]) -> int | None:
-    wide = [i for i, row in enumerate(rows[:-1]) if sum(map(bool, row)) > 1]
-    sound = (i for i in wide if mostly_values(rows[i + 1][1:]) or not any(rows[i + 1][1:]))
-    return next(sound, None)
-
-
-def _has_ids_on_two_sides(cells: Cells) -> bool:
-    """A bare matrix, too, has its first row for its first column; but its corner is a number."""
-    top = [text for text in cells.rows[0][1:] if text]
-    side = [row[0] for row in cells.rows[1:]]
-    corner = cells.rows[0][0]
-    if not all(map(tables.is_value, side)):
-        return not mostly_values(top) or not set(top).isdisjoint(side)
-    if is_number(corner):
-        return len(cells.rows[1]) > len(cells.rows[0]) == len(side)  # R leaves the corner out.
-    if not tables.is_missing(corner):
-        return all(map(is_number, top))
-    # An empty corner may be an empty diagonal.
-    diagonal = [row[i] for i, row in enumerate(cells.rows) if 0 < i < len(row)]
-    distinct_ids = are_numbers(top) and len(set(top)) == len(top) and "." not in "".join(top)
-    return distinct_ids or not all(map(tables.is_missing, diagonal))
-
-
-def _filled_width(row: list[str]) -> int:
-    return max(column for column, text in enumerate(row) if text) + 1
-
-
-def _read_square(cells: Cells) -> tuple[list[str], FloatArray]:
-    top = cells.rows[0][: _filled_width(cells.rows[0])]
-    body = cells.after(1)
-    ids = [row[0] for row in body.rows]
-    # R leaves out the corner cell.
-    columns = top if sorted(top) == sorted(ids) else top[1:]
-    spelling = {loosely(name): name for name in ids}
-    listed = set(ids)
-    columns = [name if name in listed else spelling.get(loosely(name), name) for name in columns]
-    _check_sides(body, ids, columns)
-    place = {name: 1 + column for column, name in enumerate(columns)}
-    return ids, body.numbers([place[name] for name in ids])
-
-
-def _check_sides(body: Cells, ids: list[str], columns: list[str]) -> None:
-    widest = max(_filled_width(row) for row in body.rows) - 1
-    if len(ids) != len(columns) or widest > len(ids):
-        raise InputError(
-            f"{body.path} has {len(ids):,} rows and {max(len(columns), widest):,} columns, but "
-            "must be square, with ids in its first row and column."
-        )
-    odd = sorted(set(ids) ^ set(columns))
-    if odd:
-        raise InputError(
-            f"{body.path} does not have the same ids in its first row and column: {some(odd)}."
-        )
-    twice = [name for name, count in Counter(ids).items() if count > 1]
-    if twice:
-        raise InputError(f"{body.path} lists {some(twice)} twice.")
+def _toolbox_names(file: ArrayFile, names: list[str]) -> Labels:
+    """The field `name` of a struct array, which the RSA toolbox fills as "IT | BE | Session: 1"."""
+    fields = [file.variables.get(re.sub(r"\.\w+$", ".name", name)) for name in names]
+    if not all(isinstance(text, np.ndarray) and text.dtype.kind == "U" for text in fields):
+        return {}
+    labels = ["".join(as_texts(np.ravel(text))).strip() for text in fields]  # type: ignore[arg-type]
+    rows = [[part.strip() for part in label.split("|")] for label in labels]
+    vectors = {"name": labels}
+    if len({len(row) for row in rows}) > 1 or len(rows[0]) not in (2, 3):
+        return vectors
+    areas, *others = map(list, zip(*rows, strict=True))
+    if all(text.lower().startswith("session") for text in others[-1]):
+        vectors["session"] = others.pop()
+    if len(others) > 1:
+        return {"name": labels}
+    return vectors | {"area": areas} | ({"subject": others[0]} if others else {})

@@ -9,11 +9,12 @@ import numpy as np
 
 from whatwhere._io import labels, tables
 from whatwhere._io.array_files import ArrayFile, read_array_file
-from whatwhere._io.labelled_arrays import TRIALS_BY_UNITS, UNITS_BY_TRIALS, LabelledArray
+from whatwhere._io.labelled_arrays import TRIALS_BY_UNITS, UNITS_BY_TRIALS, as_responses
 from whatwhere._io.labels import Labels
-from whatwhere._io.large_arrays import LargeNpy, open_large
-from whatwhere._io.number_tables import read_grid
-from whatwhere._utils.arrays import FloatArray
+from whatwhere._io.large_arrays import AnyArray, LargeNpy, with_order
+from whatwhere._io.number_tables import Grid, Reading, read_grid
+from whatwhere._io.raw_arrays import RawArray
+from whatwhere._storage.cache import Cache
 from whatwhere._utils.errors import InputError
 from whatwhere.datasets.labels import Join, require_no_unknown_ids
 from whatwhere.datasets.stimuli.ids import loosely
@@ -39,58 +40,64 @@ class Axis:
 
 
 def read_responses(
-    path: Path, rows: Axis, units: Axis, options: FolderReader
-) -> tuple[FloatArray | LargeNpy, str]:
+    path: Path, rows: Axis, units: Axis, options: FolderReader, cache: Cache
+) -> tuple[AnyArray, str]:
     """(n_rows, n_units) in the order of the tables' rows, and an account of what was read and joined.
 
     Sizes or labels tell which way round the file is; else the option `orientation` must.
     """
-    large = open_large(path)
-    if large:
-        _, transposed, reason = _choose_fit(
-            path, [large.shape], [], rows, units, options.orientation
-        )
-        account = _account(path.name, rows, units, transposed, reason)
-        return large.T if transposed else large, account + _joins(rows, None, units, None)
-
     file = None
-    name = ""
+    wanted = options.variable or ()
     if path.suffix.lower() in tables.SUFFIXES:
-        readings = _table_readings(path, rows, units)
+        grid = read_grid(path, wanted, n_cells=rows.length * units.length, cache=cache)
+        name = grid.sheet
+        readings = _table_readings(grid, rows, units)
     else:
         file = read_array_file(path, options.vector)
-        name, stored = file.choose(options.variable or (), _ID_NAMES)
-        readings = [_with_vectors(file, name, stored, rows, units)]
-    shapes = [reading.values.shape for reading in readings]
-    number, transposed, reason = _choose_fit(
-        path, shapes, readings, rows, units, options.orientation
-    )
+        name = file.choose(wanted, _ID_NAMES)
+        readings = [_with_vectors(file, name, _numbers(file, name, cache), rows, units)]
+    number, transposed, reason = _choose_fit(path, readings, rows, units, options.orientation)
 
     array = _turned(readings, number, transposed)
     row_join = rows.join(array.rows) if array.rows else None
     unit_join = units.join(array.columns) if array.columns else None
-    values = array.values
-    for dimension, (axis, joined) in enumerate([(rows, row_join), (units, unit_join)]):
-        if joined:
-            values = values.take(np.argsort(joined.rows), dimension)
-        elif file:
+    orders = []
+    for axis, joined in [(rows, row_join), (units, unit_join)]:
+        orders.append(np.argsort(joined.rows) if joined else np.arange(axis.length))
+        if file and not joined:
             unknown = file.unknown_numbers(axis.length, _ID_NAMES, name)
             require_no_unknown_ids(unknown, axis.columns, axis.noun, path)
-    has_variables = file and path.suffix.lower() != ".npy"
-    source = f"'{name}' in {path.name}" if has_variables else path.name
+    values = with_order(array.values, *orders)
+    if isinstance(values, np.ndarray):
+        values = np.ascontiguousarray(values)
+    source = f"'{name}' in {path.name}" if name and path.suffix.lower() != ".npy" else path.name
     account = _account(source, rows, units, transposed, reason)
-    return np.ascontiguousarray(values), account + _joins(rows, row_join, units, unit_join)
+    return values, account + _joins(rows, row_join, units, unit_join)
+
+
+def _numbers(file: ArrayFile, name: str, cache: Cache) -> AnyArray:
+    """A file's variable, with two axes."""
+    shape = file.variables[name].shape
+    if len(shape) not in (1, 2):
+        raise InputError(
+            f"{file.path} must hold an array of trials by units, but {name} has shape {shape}. "
+            "Give each repeat a separate row, and average over time."
+        )
+    stored = file.array(name, cache)
+    if isinstance(stored, RawArray):
+        return LargeNpy(file.path, shape, raw=stored, variable=name)
+    return as_responses(stored.reshape(len(stored), -1), file.path)
 
 
 def _choose_fit(
     path: Path,
-    shapes: list[tuple[int, ...]],
-    readings: list[LabelledArray],
+    readings: list[Reading],
     rows: Axis,
     units: Axis,
     orientation: str | None,
 ) -> tuple[int, bool, str]:
     """The number of the reading that fits the tables, whether it is transposed, and what told."""
+    shapes = [reading.values.shape for reading in readings]
     fits = [
         (number, transposed)
         for number, shape in enumerate(shapes)
@@ -100,7 +107,7 @@ def _choose_fit(
     if not fits:
         raise _size_error(path, shapes[0], rows, units)
     reason = "its size"
-    if len(fits) > 1 and readings:
+    if len(fits) > 1:
         fits = [fit for fit in fits if _labels_agree(_turned(readings, *fit), rows, units)] or fits
         reason = "its labels"
     if len(fits) > 1 and orientation:
@@ -119,7 +126,7 @@ def _account(source: str, rows: Axis, units: Axis, transposed: bool, reason: str
     )
 
 
-def _table_readings(path: Path, rows: Axis, units: Axis) -> list[LabelledArray]:
+def _table_readings(grid: Grid, rows: Axis, units: Axis) -> list[Reading]:
     """Each way in which a table of responses can be meant."""
     columns = [*rows.columns.values(), *units.columns.values()]
 
@@ -128,19 +135,11 @@ def _table_readings(path: Path, rows: Axis, units: Axis) -> list[LabelledArray]:
         listed = (sorted(map(loosely, column)) for column in columns if len(column) == len(ids))
         return ids[0] != ids[-1] and ids in listed
 
-    return list(read_grid(path).readings(is_listed))
+    return list(grid.readings(is_listed))
 
 
-def _with_vectors(
-    file: ArrayFile, name: str, values: FloatArray, rows: Axis, units: Axis
-) -> LabelledArray:
+def _with_vectors(file: ArrayFile, name: str, values: AnyArray, rows: Axis, units: Axis) -> Reading:
     """A file's variable `name`, labelled by the vectors of ids beside it."""
-    if values.ndim not in (1, 2):
-        raise InputError(
-            f"{file.path} must hold an array of trials by units, but {name} has shape "
-            f"{values.shape}. Give each repeat a separate row, and average over time."
-        )
-    values = values.reshape(len(values), -1)
     by_axis = []
     for length in values.shape:
         found = file.labels(length, _ID_NAMES, name)
@@ -149,21 +148,21 @@ def _with_vectors(
             other_names = _UNIT_NAMES if length == rows.length else _ROW_NAMES
             found = {key: texts for key, texts in found.items() if key not in other_names}
         by_axis.append(found)
-    return LabelledArray(values, *by_axis)
+    return Reading(values, *by_axis)
 
 
-def _turned(readings: list[LabelledArray], number: int, transposed: bool) -> LabelledArray:
+def _turned(readings: list[Reading], number: int, transposed: bool) -> Reading:
     array = readings[number]
     if transposed:
-        array = LabelledArray(array.values.T, array.columns, array.rows)
-    return LabelledArray(
+        array = Reading(array.values.T, array.columns, array.rows)
+    return Reading(
         array.values,
         {key: texts for key, texts in array.rows.items() if key not in _UNIT_NAMES},
         {key: texts for key, texts in array.columns.items() if key not in _ROW_NAMES},
     )
 
 
-def _labels_agree(array: LabelledArray, rows: Axis, units: Axis) -> bool:
+def _labels_agree(array: Reading, rows: Axis, units: Axis) -> bool:
     """Whether labels confirm this orientation. Numbers could fit either axis, so they do not count."""
     if not (_ROW_NAMES.isdisjoint(array.rows) and _UNIT_NAMES.isdisjoint(array.columns)):
         return True

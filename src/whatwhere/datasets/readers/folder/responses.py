@@ -37,13 +37,13 @@ class ResponsesReader:
         times_path = layout.find(subject.path, "times")
         if times_path is None:
             rows = _trial_axis(path, trials, subject.shown)
-            responses, account = read_responses(path, rows, units, subject.options)
+            responses, account = read_responses(path, rows, units, subject.options, subject.cache)
             subject.understood.append(account)
             return subject.from_responses(responses, subject.unit_table())
 
-        times = read_times(times_path)
+        times = read_times(times_path, subject.options.variable or ())
         rows = _sample_axis(path, times_path, len(times))
-        values, account = read_responses(path, rows, units, subject.options)
+        values, account = read_responses(path, rows, units, subject.options, subject.cache)
         subject.understood.append(account)
         recorded = RecordedSpan(times[0], times[-1], np.median(np.diff(times)))
         around = functools.partial(Traces, values, times)
