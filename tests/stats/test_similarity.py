@@ -31,7 +31,7 @@ def test_the_true_model_scores_its_ceiling(noise):
     signal = rng.normal(size=(60, 6)) @ rng.normal(size=(6, 80)) / 6**0.5
     repeats = signal + noise * rng.normal(size=(10, *signal.shape))
     trials = repeats.reshape(600, 80)
-    agreement = ceiling.split_half_agreement(
+    agreement, _ = ceiling.split_half_agreement(
         trials, trials, np.arange(600) % 60, metric="tau-b", rng=rng, n_draws=20
     )
     score = ceiling.matrix_agreement(

@@ -1,11 +1,12 @@
 """Choosing a layer on some data and scoring it on other data."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
 
 import numpy as np
 
-from whatwhere._utils.arrays import FloatArray, IntArray
+from whatwhere._utils.arrays import BoolArray, FloatArray, IntArray
+from whatwhere.stats.design import Plan
 from whatwhere.stats.inference import Estimate
 
 
@@ -31,13 +32,13 @@ class LayerScores:
         if len(parts) == 1:
             return parts[0]
         means = [
-            _weighted_mean([getattr(part, field.name) for part in parts], weights)
+            weighted_mean([getattr(part, field.name) for part in parts], weights)
             for field in fields(cls)
         ]
         return cls(*means)
 
 
-def _weighted_mean(arrays: Sequence[FloatArray], weights: Sequence[float]) -> FloatArray:
+def weighted_mean(arrays: Sequence[FloatArray], weights: Sequence[float]) -> FloatArray:
     """Over the arrays that are not empty, and at each place over those that are not NaN."""
     filled = [index for index, array in enumerate(arrays) if array.size] or [0]
     stack = np.stack([arrays[index] for index in filled], axis=-1)
@@ -53,6 +54,22 @@ def with_mates(scores: FloatArray) -> FloatArray:
     """
     mates = np.arange(scores.shape[1]) ^ 1
     return np.stack([scores[:, mates], scores])
+
+
+def over_plan(
+    score: Callable[[BoolArray, IntArray], FloatArray], present: BoolArray, plan: Plan
+) -> LayerScores:
+    """Gather ``score(folds, maps)``, (n_maps, n_folds, n_layers), for every draw of `plan`.
+
+    A map gives the model's stimulus for each of the brain's, or -1 to leave that one out.
+    """
+    identity = np.arange(len(present))[None]
+    return LayerScores(
+        overall=score(present[None], identity)[0, 0],
+        observed=with_mates(score(plan.folds, identity)),
+        resampled=with_mates(score(plan.folds, np.where(plan.resamples, identity, -1))),
+        null=with_mates(score(plan.null_folds, plan.null_maps)),
+    )
 
 
 @dataclass(frozen=True)

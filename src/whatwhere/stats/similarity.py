@@ -44,14 +44,27 @@ class Gram:
 
         A stimulus whose features do not differ from each other is NaN.
         """
-        covariance = self.products - np.outer(self.sums, self.sums) / self.n_features
-        if centre_on is not None:
-            mean = covariance[:, centre_on].mean(axis=1)
-            covariance = covariance - mean[:, None] - mean + mean[centre_on].mean()
+        covariance = self._covariance(centre_on)
         # Where all features move as one, what is left is rounding error.
         variance = np.diag(covariance)
         deviation = np.sqrt(np.where(variance > 1e-5 * np.diag(self.products), variance, np.nan))
         return rejoin_ties(covariance / np.outer(deviation, deviation))
+
+    def variances(self, centre_on: BoolArray | None = None) -> FloatArray:
+        """(n_stimuli,) Of each stimulus's features, summed; centred as for `similarity`."""
+        return np.diag(self._covariance(centre_on)).clip(0)
+
+    def euclidean(self) -> FloatArray:
+        """Minus the squared Euclidean distances, over the number of features."""
+        squares = np.diag(self.products)
+        return rejoin_ties((2 * self.products - (squares[:, None] + squares)) / self.n_features)
+
+    def _covariance(self, centre_on: BoolArray | None) -> FloatArray:
+        covariance = self.products - np.outer(self.sums, self.sums) / self.n_features
+        if centre_on is None:
+            return covariance
+        mean = covariance[:, centre_on].mean(axis=1)
+        return covariance - mean[:, None] - mean + mean[centre_on].mean()
 
 
 def similarity_matrix(responses: FloatArray) -> FloatArray:
@@ -59,13 +72,9 @@ def similarity_matrix(responses: FloatArray) -> FloatArray:
 
     A pair of stimuli is compared on the units recorded for both, and is NaN with too few.
     """
-    recorded = ~np.isnan(responses)
-    if recorded.all():
+    if not np.isnan(responses).any():
         return Gram.from_chunks([responses.astype(np.float64)], len(responses)).similarity()
-    mask = recorded.astype(np.float64)
-    values = np.where(recorded, responses, 0.0).astype(np.float64)
-    unit_means = values.sum(axis=0) / mask.sum(axis=0).clip(1)
-    values = (values - unit_means) * mask
+    values, mask = _centred_with_gaps(responses)
     # Entry (i, j) is of stimulus i, over the units that were recorded for j too.
     count = mask @ mask.T
     sums = values @ mask.T
@@ -77,7 +86,34 @@ def similarity_matrix(responses: FloatArray) -> FloatArray:
     return rejoin_ties(np.where(known, matrix, np.nan))
 
 
+def euclidean_similarity(responses: FloatArray) -> FloatArray:
+    """As `similarity_matrix`, with minus the mean over units of the squared difference."""
+    if not np.isnan(responses).any():
+        return Gram.from_chunks([responses.astype(np.float64)], len(responses)).euclidean()
+    values, mask = _centred_with_gaps(responses)
+    count = mask @ mask.T
+    squares = values**2 @ mask.T
+    matrix = (2 * values @ values.T - (squares + squares.T)) / count.clip(1)
+    return rejoin_ties(np.where(count >= MIN_UNITS, matrix, np.nan))
+
+
+def _centred_with_gaps(responses: FloatArray) -> tuple[FloatArray, FloatArray]:
+    """Each unit less its mean, with 0 in the gaps; and 1 for what was recorded, else 0."""
+    recorded = ~np.isnan(responses)
+    mask = recorded.astype(np.float64)
+    values = np.where(recorded, responses, 0.0).astype(np.float64)
+    unit_means = values.sum(axis=0) / mask.sum(axis=0).clip(1)
+    return (values - unit_means) * mask, mask
+
+
 def above_diagonal(matrices: FloatArray) -> FloatArray:
     """(..., n, n) to (..., n_pairs), row by row."""
     n = matrices.shape[-1]
     return matrices[..., np.arange(n)[:, None] < np.arange(n)]
+
+
+def from_pairs(pairs: FloatArray, n: int) -> FloatArray:
+    """Undo `above_diagonal`: symmetric (..., n, n) matrices, with 0 on the diagonal."""
+    matrices = np.zeros((*pairs.shape[:-1], n, n))
+    matrices[..., np.arange(n)[:, None] < np.arange(n)] = pairs
+    return matrices + matrices.swapaxes(-1, -2)

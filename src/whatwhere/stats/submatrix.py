@@ -8,7 +8,7 @@ from whatwhere._kernels.compilation import bare
 from whatwhere._utils.arrays import BoolArray, FloatArray, IntArray
 from whatwhere._utils.parallel import spans, thread_spans
 from whatwhere.stats.design import MIN_FOR_SCORE, Plan
-from whatwhere.stats.held_out import LayerScores, with_mates
+from whatwhere.stats.held_out import LayerScores, over_plan
 from whatwhere.stats.rank_correlation import Ranks, correlate_in_order, rank
 
 _MIN_PAIRS = MIN_FOR_SCORE * (MIN_FOR_SCORE - 1) // 2
@@ -49,7 +49,6 @@ def score_layers(
         Similarities among the stimuli of `present`, (n,). A pair that is NaN is left out.
     """
     pairs = _Pairs.of_brain(brain, present)
-    identity = np.arange(len(present))[None]
 
     def scores(folds: BoolArray, maps: IntArray) -> FloatArray:
         """(n_maps, n_folds, n_layers)"""
@@ -63,12 +62,7 @@ def score_layers(
         thread_spans(fill, len(maps))
         return out.transpose(1, 0, 2)
 
-    return LayerScores(
-        overall=scores(present[None], identity)[0, 0],
-        observed=with_mates(scores(plan.folds, identity)),
-        resampled=with_mates(scores(plan.folds, np.where(plan.resamples, identity, -1))),
-        null=with_mates(scores(plan.null_folds, plan.null_maps)),
-    )
+    return over_plan(scores, present, plan)
 
 
 def score_folds(

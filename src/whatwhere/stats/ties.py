@@ -20,13 +20,7 @@ def rejoin_ties(matrix: FloatArray) -> FloatArray:
     if len(values) < 2:
         return matrix
     gaps = np.diff(values)
-    # Not the largest entry, which may be an outlier.
-    tenth = len(values) // 10
-    scale = max(abs(values[tenth]), abs(values[-1 - tenth]))
-    tolerance = _SINGLE_ROUNDING * min(scale, values[-1] - values[0])
-    if not _has_sharp_levels(values, gaps > tolerance, tolerance):
-        tolerance = 0.0
-    tolerance = max(tolerance, _DOUBLE_ROUNDING * scale)
+    tolerance = tie_tolerance(values)
     if not ((gaps > 0) & (gaps <= tolerance)).any():
         return matrix
     levels = values[np.append(True, gaps > tolerance)]
@@ -34,6 +28,17 @@ def rejoin_ties(matrix: FloatArray) -> FloatArray:
     joined[upper] = levels[np.searchsorted(levels, matrix[upper], side="right") - 1]
     joined.T[upper] = joined[upper]
     return joined
+
+
+def tie_tolerance(values: FloatArray) -> float:
+    """The largest gap between two or more sorted `values` that is only rounding."""
+    # Not the largest entry, which may be an outlier.
+    tenth = len(values) // 10
+    scale = max(abs(values[tenth]), abs(values[-1 - tenth]))
+    tolerance = _SINGLE_ROUNDING * min(scale, values[-1] - values[0])
+    if not _has_sharp_levels(values, np.diff(values) > tolerance, tolerance):
+        tolerance = 0.0
+    return max(tolerance, _DOUBLE_ROUNDING * scale)
 
 
 def _has_sharp_levels(values: FloatArray, breaks: BoolArray, tolerance: float) -> bool:

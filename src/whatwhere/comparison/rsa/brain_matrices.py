@@ -9,19 +9,22 @@ import numpy as np
 from whatwhere._storage.hashing import digest
 from whatwhere._storage.memory import Budget
 from whatwhere._utils.arrays import BoolArray, FloatArray, IntArray, generator
-from whatwhere._utils.errors import InputError
+from whatwhere._utils.errors import InputError, some
 from whatwhere.comparison.dependence import Dependence
 from whatwhere.comparison.strata import stimulus_strata
 from whatwhere.datasets.dataset import Dataset, Matrix, Recording
 from whatwhere.stats import design
+from whatwhere.stats.crossnobis import MIN_FOLDS, folds_of, in_enough_folds
+from whatwhere.stats.distance import CORRELATION, CROSSNOBIS, padded, trial_similarity
 from whatwhere.stats.repeats import mean_by_stimulus, varying_units
-from whatwhere.stats.similarity import MIN_UNITS, above_diagonal, similarity_matrix
+from whatwhere.stats.similarity import MIN_UNITS, above_diagonal
 from whatwhere.stats.ties import rejoin_ties
 
 MAX_STIMULI = 1000
 """More stimuli than this are scored in disjoint subsets."""
 SUBSET_STIMULI = 250
 _BYTES_PER_RESPONSE = 12
+_BYTES_PER_WHITENED_RESPONSE = 64
 
 type _RawMatrix = tuple[int, IntArray, FloatArray]
 """A subset's number, the (n_seen,) positions in it that a subject saw, and their matrix."""
@@ -38,9 +41,7 @@ class SubsetMatrix:
 
     def padded(self) -> FloatArray:
         """(n_in_subset, n_in_subset), NaN for the stimuli that are not present."""
-        matrix = np.full((len(self.present), len(self.present)), np.nan)
-        matrix[np.ix_(self.present, self.present)] = self.similarity
-        return matrix
+        return padded(self.similarity, np.flatnonzero(self.present), len(self.present))
 
 
 @dataclass(frozen=True)
@@ -66,17 +67,41 @@ class SubjectArea:
 
 
 class BrainMatrices:
-    """The matrices of a data set's subjects and areas, with notes on what was left out."""
+    """The matrices of a data set's subjects and areas, with notes on what was left out.
 
-    def __init__(self, dataset: Dataset, dependence: Dependence, seed: int, budget: Budget) -> None:
+    They are of the `scored` stimuli, given by their rising numbers; by default of all.
+    """
+
+    def __init__(
+        self,
+        dataset: Dataset,
+        dependence: Dependence,
+        seed: int,
+        budget: Budget,
+        distance: str = CORRELATION,
+        scored: IntArray | None = None,
+    ) -> None:
         self.dataset = dataset
         self.dependence = dependence
         self.seed = seed
+        self.distance = distance
         self.notes: list[str] = []
         self.strata = stimulus_strata(dataset)
-        self.subsets = self._split_into_subsets()
+        if scored is None:
+            scored = np.arange(len(dataset.stimuli))
+        self.subsets = subsets_of(scored, dependence, self.strata, seed)
         """The rising numbers of the stimuli in each subset."""
-        budget.require(_BYTES_PER_RESPONSE * _largest_area(dataset), "RSA on the largest area")
+        if len(self.subsets) > 1:
+            self.notes.append(
+                f"The {len(scored):,} stimuli are scored in {len(self.subsets)} disjoint subsets, "
+                "and the scores averaged."
+            )
+        n_bytes = _BYTES_PER_RESPONSE
+        self._runs: dict[str, IntArray | None] = {}
+        if distance == CROSSNOBIS:
+            self._runs = _crossnobis_runs(dataset)
+            n_bytes += _BYTES_PER_WHITENED_RESPONSE // len(self.subsets)
+        budget.require(n_bytes * _largest_area(dataset), "RSA on the largest area")
         self.subject_areas = list(self._subject_areas())
         if not self.subject_areas:
             reasons = " ".join(self.notes[-3:])
@@ -89,6 +114,14 @@ class BrainMatrices:
 
     def in_area(self, area: str) -> list[SubjectArea]:
         return [subject_area for subject_area in self.subject_areas if subject_area.area == area]
+
+    def runs(self, subject: str) -> IntArray | None:
+        """(n_trials,) The runs that crossnobis is cross-validated over. None for repeats."""
+        return self._runs.get(subject)
+
+    def fold_names(self) -> list[str]:
+        """What crossnobis is cross-validated over: "runs", "repeats", or both among subjects."""
+        return sorted({"repeats" if run is None else "runs" for run in self._runs.values()})
 
     def stimuli(self, subject_area: SubjectArea, subset: int) -> IntArray:
         """(n_present,) The data set's numbers of the stimuli in one matrix."""
@@ -115,24 +148,6 @@ class BrainMatrices:
         ]
         return digest(*self.subsets, self.strata, *of_matrices)
 
-    def _split_into_subsets(self) -> list[IntArray]:
-        n_stimuli = len(self.dataset.stimuli)
-        if n_stimuli <= MAX_STIMULI:
-            return [np.arange(n_stimuli)]
-        if self.dependence.timeline is not None:
-            order = self.dependence.timeline.in_order(np.arange(n_stimuli))
-            size = MAX_STIMULI
-        else:
-            # Stratum by stratum, and shuffled within each.
-            order = np.argsort(self.strata + generator(self.seed, "subsets").random(n_stimuli))
-            size = SUBSET_STIMULI
-        subsets = [np.sort(part) for part in np.array_split(order, math.ceil(n_stimuli / size))]
-        self.notes.append(
-            f"The {n_stimuli:,} stimuli are scored in {len(subsets)} disjoint subsets, and the "
-            "scores averaged."
-        )
-        return subsets
-
     def _subject_areas(self) -> Iterator[SubjectArea]:
         for area in self.dataset.areas:
             for name, subject in self.dataset.subjects.items():
@@ -147,7 +162,7 @@ class BrainMatrices:
                             f"{label} is left out: RSA needs {MIN_UNITS} units that vary."
                         )
                         continue
-                    raw = self._recorded_matrices(subject, units)
+                    raw = self._recorded_matrices(subject, units, self.runs(name))
                 else:
                     recording = None
                     units = np.empty(0, int)
@@ -169,13 +184,20 @@ class BrainMatrices:
             )
         return units[varies]
 
-    def _recorded_matrices(self, recording: Recording, units: IntArray) -> Iterator[_RawMatrix]:
+    def _recorded_matrices(
+        self, recording: Recording, units: IntArray, run: IntArray | None
+    ) -> Iterator[_RawMatrix]:
         responses = recording.responses[:, units]
         for subset, inside, positions in self.trials_by_subset(recording):
-            means = mean_by_stimulus(responses[inside], positions, len(self.subsets[subset]))
-            seen = np.flatnonzero(~np.isnan(means).all(axis=1))
+            seen, similarity = trial_similarity(
+                responses[inside],
+                positions,
+                len(self.subsets[subset]),
+                self.distance,
+                None if run is None else run[inside],
+            )
             if len(seen):
-                yield subset, seen, similarity_matrix(means[seen])
+                yield subset, seen, similarity
 
     def _ready_matrices(self, matrix: Matrix) -> Iterator[_RawMatrix]:
         for subset, stimuli in enumerate(self.subsets):
@@ -200,19 +222,86 @@ class BrainMatrices:
                 present = np.zeros(len(self.subsets[subset]), bool)
                 present[seen[kept]] = True
                 matrices[subset] = SubsetMatrix(present, similarity)
+        is_crossnobis = self.distance == CROSSNOBIS
         if not matrices:
-            self.notes.append(
-                f"{label} is left out: RSA needs {design.MIN_FOR_SCORE} stimuli whose "
-                "similarities differ."
-            )
+            need = f"RSA needs {design.MIN_FOR_SCORE} stimuli whose similarities differ"
+            if is_crossnobis:
+                need += ", and crossnobis needs responses that vary between their runs or repeats"
+            self.notes.append(f"{label} is left out: {need}.")
             return matrices
         if n_stimuli_lost:
-            self.notes.append(
-                f"{label}: {n_stimuli_lost:,} stimuli with no similarity to any other are left out."
-            )
+            lack = "only one run or repeat" if is_crossnobis else "no similarity to any other"
+            self.notes.append(f"{label}: {n_stimuli_lost:,} stimuli with {lack} are left out.")
         if n_pairs_lost:
             self.notes.append(f"{label}: {n_pairs_lost:,} pairs with no similarity are left out.")
         return matrices
+
+
+def subsets_of(
+    stimuli: IntArray, dependence: Dependence, strata: IntArray, seed: int
+) -> list[IntArray]:
+    """Split the rising numbers of many `stimuli` into subsets. `strata` is of all stimuli."""
+    if len(stimuli) <= MAX_STIMULI:
+        return [stimuli]
+    if dependence.timeline is not None:
+        order = dependence.timeline.in_order(stimuli)
+        size = MAX_STIMULI
+    else:
+        # Stratum by stratum, and shuffled within each.
+        shuffle = generator(seed, "subsets").random(len(stimuli))
+        order = stimuli[np.argsort(strata[stimuli] + shuffle)]
+        size = SUBSET_STIMULI
+    return [np.sort(part) for part in np.array_split(order, math.ceil(len(stimuli) / size))]
+
+
+def require_responses(dataset: Dataset, distance: str) -> None:
+    """Refuse a choice of distance for matrices that came ready-made."""
+    ready = [name for name, found in dataset.subjects.items() if not isinstance(found, Recording)]
+    if ready and distance != CORRELATION:
+        raise InputError(
+            f"The distance '{distance}' is worked out from responses, but there are only ready "
+            f"matrices for {some(ready)}. Leave the distance out, to use them as they are."
+        )
+
+
+def trial_runs(recording: Recording) -> IntArray | None:
+    """(n_trials,) Each trial's run, from 0. None unless the trials table names two or more."""
+    trials = recording.trials
+    shown = recording.stimulus >= 0
+    if "run" not in trials:
+        return None
+    unnamed = (trials["run"].isna() | (trials["run"].astype(str) == "")).to_numpy()[shown]
+    if unnamed.all():
+        return None
+    if unnamed.any():
+        raise InputError(
+            f"{unnamed.sum():,} of {len(unnamed):,} trials have no `run`, and crossnobis needs that "
+            "of each. Fill the column in, or remove it to cross-validate over repeats."
+        )
+    # Runs are often numbered afresh in each session.
+    columns = [column for column in ("session", "run") if column in trials]
+    run = trials.groupby(columns, sort=False, dropna=False).ngroup().to_numpy()
+    return run if len(np.unique(run[shown])) > 1 else None
+
+
+def _crossnobis_runs(dataset: Dataset) -> dict[str, IntArray | None]:
+    """Give each subject's `trial_runs`, if any subject has something to cross-validate over."""
+    runs = {}
+    has_folds = False
+    for name, recording in dataset.subjects.items():
+        if isinstance(recording, Recording):
+            runs[name] = trial_runs(recording)
+            fold = folds_of(recording.stimulus, runs[name])
+            has_folds |= bool(in_enough_folds(recording.stimulus, fold, MIN_FOLDS).any())
+    if not has_folds:
+        has_runs = any(run is not None for run in runs.values())
+        lack = "comes in more than one run" if has_runs else "is repeated"
+        raise InputError(
+            f"Crossnobis needs each stimulus in {MIN_FOLDS} or more runs (or else repeats), but no "
+            f"stimulus of {dataset.name} {lack}. Give the single trials, or use the distance "
+            "'euclidean' or 'correlation'."
+        )
+    return runs
 
 
 def _largest_area(dataset: Dataset) -> int:

@@ -1,15 +1,17 @@
 """The model's side of RSA: the Gram matrices of its layers, from which similarities follow."""
 
 from collections import defaultdict
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
 from whatwhere._storage.memory import Budget
-from whatwhere._utils.arrays import FloatArray, IntArray
+from whatwhere._utils.arrays import BoolArray, FloatArray, IntArray
 from whatwhere._utils.errors import InputError, some
 from whatwhere.datasets.stimuli.collect import Stimulus
+from whatwhere.stats.distance import CORRELATION
 from whatwhere.stats.similarity import MIN_UNITS, Gram, above_diagonal
 
 if TYPE_CHECKING:
@@ -20,30 +22,66 @@ _BYTES_PER_GRAM_ENTRY = 8
 _BYTES_PER_RANKED_PAIR = 24
 
 
+class LayerMatrix(Protocol):
+    """A layer's similarities among the stimuli of one subset."""
+
+    def similarity(self, centre_on: BoolArray | None = None) -> FloatArray:
+        """(n, n), with any features centred over the stimuli of `centre_on`, (n,)."""
+
+
+@dataclass(frozen=True)
+class FixedMatrix:
+    """Similarities that no centring changes: distances, or a model that came as a matrix."""
+
+    values: FloatArray
+
+    def similarity(self, centre_on: BoolArray | None = None) -> FloatArray:
+        return self.values
+
+
+type Layers = dict[str, list[LayerMatrix]]
+"""Each layer's matrix in each subset."""
+
+
 def layer_grams(
     source: FeatureSource,
     stimuli: Sequence[Stimulus],
     stimuli_digest: str,
     subsets: Sequence[IntArray],
-) -> tuple[dict[str, list[Gram]], list[str]]:
-    """Give each usable layer's Gram matrix in each subset, and notes on the other layers."""
+    distance: str = CORRELATION,
+    *,
+    from_features: bool = False,
+) -> tuple[Layers, list[str]]:
+    """Give each usable layer's matrix in each subset, and notes on the other layers.
+
+    The brain's `distance` makes the model's Euclidean, unless it is the correlation. A model that
+    came as a matrix is used as it is, unless `from_features`.
+    """
     sizes = [len(subset) ** 2 for subset in subsets]
     per_layer = _BYTES_PER_GRAM_ENTRY * sum(sizes) + _BYTES_PER_RANKED_PAIR * max(sizes) // 2
     n_layers = len(source.layers)
     source.budget.require(n_layers * per_layer, f"RSA on {n_layers} layers of {source.name}")
 
+    dissimilarities = getattr(source, "dissimilarities", None)
+    found: Iterable[tuple[str, list[LayerMatrix] | str]]
+    if dissimilarities and not from_features:
+        (name,) = source.layers
+        found = [(name, [FixedMatrix(-dissimilarities(rows)) for rows in subsets])]
+    else:
+        found = (
+            (layer, _matrices(stored, subsets, source.budget, distance))
+            for layer, stored in source.stored(stimuli, stimuli_digest)
+        )
+
     usable = {}
     unusable = defaultdict(list)
-    for layer, stored in source.stored(stimuli, stimuli_digest):
-        grams = _grams(stored, subsets, source.budget)
-        if grams is None:
-            unusable[f"fewer than {MIN_UNITS} features, and not two categories"].append(layer)
-        elif not all(np.isfinite(gram.products).all() for gram in grams):
-            unusable["values that are not finite"].append(layer)
-        elif any(_is_flat(gram.similarity()) for gram in grams):
+    for layer, matrices in found:
+        if isinstance(matrices, str):
+            unusable[matrices].append(layer)
+        elif any(is_flat(matrix.similarity()) for matrix in matrices):
             unusable["the same similarity for every pair of stimuli"].append(layer)
         else:
-            usable[layer] = grams
+            usable[layer] = matrices
 
     notes = [f"{some(layers)} left out, for having {fault}." for fault, layers in unusable.items()]
     if not usable:
@@ -52,22 +90,32 @@ def layer_grams(
     return {layer: usable[layer] for layer in source.layers if layer in usable}, notes
 
 
-def _grams(stored: StoredLayer, subsets: Sequence[IntArray], budget: Budget) -> list[Gram] | None:
-    """None for a layer too narrow for a correlation, unless it holds two categories."""
-    if stored.n_features >= MIN_UNITS:
+def matrix_by(gram: Gram, distance: str) -> LayerMatrix:
+    """Give the model's side of the brain's `distance`."""
+    return gram if distance == CORRELATION else FixedMatrix(gram.euclidean())
+
+
+def _matrices(
+    stored: StoredLayer, subsets: Sequence[IntArray], budget: Budget, distance: str
+) -> list[LayerMatrix] | str:
+    """Give a layer's matrix in each subset, or else what it has that allows none."""
+    if stored.n_features >= MIN_UNITS or distance != CORRELATION:
         with np.errstate(invalid="ignore", over="ignore"):
-            return [
+            grams = [
                 Gram.from_chunks(stored.column_chunks(rows, budget), len(rows)) for rows in subsets
             ]
+        if not all(np.isfinite(gram.products).all() for gram in grams):
+            return "values that are not finite"
+        return [matrix_by(gram, distance) for gram in grams]
     values = stored.load().reshape(stored.shape[0], -1)
     patterns, category = np.unique(values, axis=0, return_inverse=True)
     if len(patterns) != 2:
-        return None
+        return f"fewer than {MIN_UNITS} features, and not two categories"
     one_hot = np.eye(2)[category]
     return [Gram.from_chunks([one_hot[rows]], len(rows)) for rows in subsets]
 
 
-def _is_flat(matrix: FloatArray) -> bool:
+def is_flat(matrix: FloatArray) -> bool:
     """Whether no two known similarities differ."""
     pairs = above_diagonal(matrix)
     return not np.fmax.reduce(pairs) > np.fmin.reduce(pairs)

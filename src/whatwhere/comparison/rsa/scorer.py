@@ -28,7 +28,7 @@ from whatwhere.stats.submatrix import score_folds, score_layers
 if TYPE_CHECKING:
     from whatwhere.features.source import FeatureSource
 
-_VERSION = 2
+_VERSION = 3
 """Raise this when a change alters the scores, so that cached ones are not used."""
 _SHOWN_STIMULI = 200
 """The size of the matrices that are kept for the report."""
@@ -115,7 +115,7 @@ class RSAScorer(Scorer):
         ceilings = area_ceilings(self.brain, area, self.metric, self.job.cache)
         self.notes += ceilings.notes
         subjects = [subject_area.subject for subject_area in subject_areas]
-        return AreaFacts(subjects, sampling, ceilings.kind, ceilings.by_subject)
+        return AreaFacts(subjects, sampling, ceilings.kind, ceilings.by_subject, ceilings.upper)
 
     def _sampling(self, subject_areas: list[SubjectArea]) -> Sampling:
         is_contiguous = self.job.dependence.timeline is not None
