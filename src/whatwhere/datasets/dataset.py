@@ -9,6 +9,7 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from whatwhere._io.labelled_arrays import ORIENTATIONS
+from whatwhere._storage.cache import Cache, open_cache
 from whatwhere._utils.errors import InputError, require_known
 from whatwhere.datasets import from_memory
 from whatwhere.datasets.copies import require_distinct_subjects
@@ -166,9 +167,8 @@ class Dataset:
                 "The window must be a start and a later stop in seconds, as in (0.07, 0.17), not "
                 f"({start!r}, {stop!r})."
             )
-        before = require_recordings(self, "A window")
-        after = {name: _windowed(name, each, start, stop) for name, each in before.items()}
-        outdated = describe_windows(before)
+        after = {name: _windowed(name, each, start, stop) for name, each in self.subjects.items()}
+        outdated = describe_windows(self.subjects)
         understood = [line for line in self.understood if line not in outdated]
         notes = [note for note in self.notes if not note.startswith(_WINDOW_NOTE)]
         return replace(
@@ -274,6 +274,81 @@ class Dataset:
         )
         return dataset.select()
 
+    @staticmethod
+    def from_nifti(
+        betas: Any,
+        trials: Any,
+        atlas: Any = None,
+        stimuli: Any = None,
+        *,
+        names: Any = None,
+        stimulus_column: str | None = None,
+        streams: Mapping[str, str] | None = None,
+        name: str = "nifti",
+        cache: bool | Cache = True,
+    ) -> Dataset:
+        """Make a data set from fMRI maps, one for each trial: NIfTI, GIFTI or CIFTI.
+
+        For several subjects, `betas` is a dict by subject; `trials` and `atlas` may be too.
+
+        Parameters
+        ----------
+        betas
+            A path or a nibabel image, or a list of them; or a folder, or a pattern such as
+            "glm/beta_*.nii". Give the GIFTI files of both hemispheres in one list.
+        trials
+            A row for each map: a DataFrame or a table's path, with a column `stimulus` and perhaps
+            `run`, `onset` and `file`; or a list of the stimuli shown. An empty stimulus leaves its
+            map out.
+        atlas
+            A path or an image with a whole number for each area; or masks, as a dict by area or a
+            folder. On another grid it is resampled by the affines. By default all voxels that hold
+            values are one area, "all".
+        stimuli
+            A folder of images or videos, or whatever `from_arrays` takes.
+        names
+            Of the atlas's labels: a dict such as {1: "V1"}, or a table with the columns `index` and
+            `name`. By default the table of the atlas's name beside it, or the one inside it.
+        stimulus_column
+            The column of `trials` that names the stimulus, if it is not "stimulus".
+        streams
+            For each area "ventral", "dorsal", or another name.
+        name
+            For reports.
+        cache
+            Keep large responses, rearranged by voxel, for later calls.
+
+        Returns
+        -------
+        Dataset
+            Each subject's `units` has the voxels' x, y and z, in millimetres.
+
+        Examples
+        --------
+        >>> import nibabel
+        >>> import numpy as np
+        >>> import whatwhere as ww
+        >>> betas = nibabel.Nifti1Image(np.arange(24.0).reshape(2, 2, 2, 3), np.eye(4))
+        >>> atlas = nibabel.Nifti1Image(np.int16([1, 2] * 4).reshape(2, 2, 2), np.eye(4))
+        >>> ww.Dataset.from_nifti(betas, ["cat", "dog", "cat"], atlas, names={1: "V1", 2: "MT"})
+        Dataset('nifti', 2 stimuli, subjects=['subject'], areas=['V1', 'MT'])
+        """
+        # The readers build on this module.
+        from whatwhere.datasets.readers.contents import as_dataset
+        from whatwhere.datasets.readers.imaging.reader import read_arguments
+        from whatwhere.datasets.readers.imaging.trials import read_trials
+
+        betas_of = betas if isinstance(betas, Mapping) else {"subject": betas}
+        trials_of = from_memory.for_each_subject(trials, betas_of, "trials")
+        atlas_of = from_memory.for_each_subject(atlas, betas_of, "atlas")
+        opened = open_cache(cache)
+        subjects = {}
+        for subject, maps in betas_of.items():
+            table = read_trials(trials_of[subject], stimulus_column)
+            contents = read_arguments(str(subject), maps, table, atlas_of[subject], names, opened)
+            subjects[str(subject)] = contents
+        return as_dataset(subjects, stimuli, streams, name)
+
 
 def as_names(names: str | Sequence[str] | None) -> Sequence[str] | None:
     """One name stands for a list of one."""
@@ -299,15 +374,17 @@ def describe_windows(subjects: Mapping[str, Recording | Matrices]) -> list[str]:
     ]
 
 
-def _windowed(name: str, recording: Recording, start: float, stop: float) -> Recording:
+def _windowed(
+    name: str, recording: Recording | Matrices, start: float, stop: float
+) -> Recording | Matrices:
     """`Recording.window`, refusing a window that cannot be meant."""
-    if recording.time_course is None:
+    if isinstance(recording, Recording) and recording.time_course is None:
         raise InputError(
             f"A window needs a time course, but {name} has one response a trial. Leave the window "
             "out, or give continuous traces with their times.csv."
         )
     usual_gap = 0.0
-    if "onset" in recording.trials:
+    if isinstance(recording, Recording) and "onset" in recording.trials:
         usual_gap = np.median(until_next_onset(recording.trials["onset"].to_numpy(float)))
     if max(abs(start), abs(stop)) > max(SLOWEST_RESPONSE_SECONDS, 3 * usual_gap):
         raise InputError(
@@ -315,6 +392,8 @@ def _windowed(name: str, recording: Recording, start: float, stop: float) -> Rec
             "must be in seconds after each onset, not milliseconds."
         )
     windowed = recording.window(start, stop)
+    if isinstance(windowed, Matrices):
+        return windowed
     responses = windowed.responses
     if isinstance(responses, np.ndarray) and np.isnan(responses).all(axis=1).mean() > 0.5:
         raise InputError(

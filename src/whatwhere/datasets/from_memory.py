@@ -46,6 +46,13 @@ def by_subject(
     raise InputError(f"`{keyword}` names {some(given)}, but the subjects are {some(subjects)}.")
 
 
+def for_each_subject(given: Any, subjects: Mapping[Any, Any], keyword: str) -> dict[object, Any]:
+    """As `by_subject`, for an argument that may be a dict of other things, such as masks by area."""
+    if isinstance(given, Mapping) and any(key in subjects for key in given):
+        return by_subject(given, list(subjects), keyword, required=True)
+    return dict.fromkeys(subjects, given)
+
+
 class Joiner:
     """Joins each subject's responses to one list of stimuli, in which a file may recur."""
 
@@ -75,7 +82,7 @@ class Joiner:
         if trials is None:
             shown, rows_by = self._labelled_rows(array.rows, f"the responses of {subject}")
         else:
-            given = _as_table(trials, "stimulus", STIMULUS_NAMES, "trials")
+            given = as_table(trials, "stimulus", STIMULUS_NAMES, "trials")
             if values.ndim != 2 or len(given) != n_rows:
                 raise self._shape_error(subject, values)
             shown, rows, rows_by = self._given_trials(array.rows, given, trials, subject)
@@ -109,7 +116,7 @@ class Joiner:
             stimulus=shown,
             responses=values,
             areas=units_by_area(units["area"].tolist()),
-            noise_ceiling=_noise_ceiling(units, subject),
+            noise_ceiling=stated_ceiling(units, subject),
             trials=table,
             units=units,
         )
@@ -166,7 +173,7 @@ class Joiner:
         self, labels: Labels, table: pd.DataFrame, given: Any, subject: object
     ) -> tuple[IntArray, IntArray, str]:
         """Each row's stimulus, its row in the `table` made of the `given` trials, and how it was told."""
-        shown = self._shown(table["stimulus"], f"The trials of {subject}")
+        shown = self.shown(table["stimulus"], f"The trials of {subject}")
         table_labels = _table_labels(table, given, TRIAL_NAMES | REPEAT_NAMES)
         joined = None
         if labels or table_labels:
@@ -178,7 +185,7 @@ class Joiner:
             return shown, np.arange(len(shown)), "by `trials`, in order"
         return shown[joined.rows], joined.rows, "by `trials` and their labels"
 
-    def _shown(self, trials: Any, origin: str) -> IntArray:
+    def shown(self, trials: Any, origin: str) -> IntArray:
         """The stimulus of each trial, given as ids or as positions from 0."""
         ids = as_texts(trials)
         by_id = self._index.find(ids, origin)
@@ -210,7 +217,7 @@ def _trial_table(array: LabelledArray, n_rows: int) -> pd.DataFrame:
     return table
 
 
-def _as_table(given: Any, key: str, key_names: frozenset[str], keyword: str) -> pd.DataFrame:
+def as_table(given: Any, key: str, key_names: frozenset[str], keyword: str) -> pd.DataFrame:
     """`trials` or `areas` as a table with a column `key`, which a DataFrame may call by `key_names`."""
     if not isinstance(given, pd.DataFrame):
         if np.ndim(given) != 1:
@@ -250,7 +257,7 @@ def _unit_table(
         return pd.DataFrame({"area": stated[0]}), "by their labels"
     if areas is None or isinstance(areas, str):
         return pd.DataFrame({"area": areas or "all"}, index=range(n_units)), "as one"
-    table = _as_table(areas, "area", AREA_NAMES, "areas")
+    table = as_table(areas, "area", AREA_NAMES, "areas")
     names = as_texts(table["area"])
     table["area"] = names
     table_labels = with_numbering(_table_labels(table, areas, UNIT_NAMES), len(table))
@@ -265,7 +272,7 @@ def _unit_table(
     return table, "in order"
 
 
-def _noise_ceiling(units: pd.DataFrame, subject: object) -> FloatArray | None:
+def stated_ceiling(units: pd.DataFrame, subject: object) -> FloatArray | None:
     if "noise_ceiling" not in units:
         return None
     origin = f"The noise_ceiling of {subject}"

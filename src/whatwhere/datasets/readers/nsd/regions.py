@@ -6,7 +6,7 @@ import numpy as np
 
 from whatwhere._utils.arrays import FloatArray, IntArray
 from whatwhere._utils.vocabulary import STREAM_REGIONS
-from whatwhere.datasets.recording import Space
+from whatwhere.datasets.space import Space
 
 N_VERTICES = 163_842
 """In each hemisphere of fsaverage."""
