@@ -138,7 +138,7 @@ def test_an_empty_stated_ceiling_comes_from_the_repeats(n_repeats):
 def test_intervals_stay_in_range(method):
     rng = np.random.default_rng(0)
     causes = rng.normal(size=(140, 8))
-    noises = {"a": 0.0, "b": 0.0, "c": 1.0}
+    noises = {"a": 0.0, "b": 1e-3, "c": 1.0}
     responses = {s: causes + noise * rng.normal(size=causes.shape) for s, noise in noises.items()}
     dataset = ww.Dataset.from_arrays(images(140), responses)
     (row,) = ww.compare(ww.Features({"x": causes}), dataset, method=method).summary.itertuples()
