@@ -4,28 +4,26 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 from whatwhere._storage.cache import open_cache
-from whatwhere._storage.memory import Budget
-from whatwhere.comparison.dependence import Dependence, declared_movie, measure_dependence
-from whatwhere.comparison.method import Job, Method, choose_method
+from whatwhere.comparison.method import Method, choose_method
 from whatwhere.comparison.result import Comparison
 from whatwhere.comparison.run import run_comparison
-from whatwhere.datasets import arrange
+from whatwhere.comparison.set_up import arranged_dataset, set_up
 from whatwhere.datasets.dataset import Dataset
-from whatwhere.datasets.load import load_dataset
-from whatwhere.datasets.stimuli.collect import fingerprint
-from whatwhere.features.source import FeatureSources
-from whatwhere.models.load import Scorable
-from whatwhere.models.spec import model_specs
+from whatwhere.models.spec import Models
 from whatwhere.results.result import Folder, check_output
 
 
 def compare(
-    models: Scorable | Sequence[Scorable],
+    models: Models,
     dataset: Dataset | Folder,
     *,
+    controls: bool = False,
+    reference: str | None = None,
+    given: Models | None = None,
     method: str | Method | None = None,
     protocol: Literal["default", "paper"] = "default",
     metric: Literal["tau-b", "tau-a", "spearman", "r2"] | None = None,
+    distance: Literal["correlation", "euclidean", "crossnobis"] | None = None,
     layers: Sequence[str] | Mapping[str, Sequence[str]] | None = None,
     readout: Literal["full", "pooled", "cls"] = "full",
     subjects: Sequence[str] | None = None,
@@ -47,16 +45,27 @@ def compare(
     Parameters
     ----------
     models
-        One or more models: names, paths, networks or features. They are loaded one at a time.
+        Names, paths, patterns such as "run/snapshots/*", networks, features, matrices or
+        labels.csv:COLUMN. "cpc=runs/cpc-*", or a dict, names a model or a group of seeds. They are
+        loaded one at a time; one that fails is named and left out.
     dataset
         A data set's folder, or a loaded data set.
+    controls
+        Add each network's untrained twin, pixels and gabor.
+    reference
+        One of the models. Contrasts are then only those against it.
+    given
+        Models that get no rows: each other model is scored by what it adds to these.
     method
-        "rsa", "encoding", or another registered method. By default encoding for NSD and
-        Algonauts, and otherwise RSA.
+        "rsa", "encoding", "cka", "reweighted-rsa", or another registered method. By default
+        encoding for NSD and Algonauts, and otherwise RSA.
     protocol
         "paper" scores as the two papers did, for comparing with their figures.
     metric
         How RSA compares matrices; by default tau-b. Encoding is always scored by r2.
+    distance
+        How RSA compares the responses to two stimuli; by default correlation. For the other two,
+        the model's side is squared Euclidean.
     layers
         Names, patterns, or "default", "convs" or "all"; or such a list for each model's name.
         A model that has none of the named layers keeps its default ones.
@@ -94,8 +103,9 @@ def compare(
     Returns
     -------
     Comparison
-        The tables `summary`, `scores`, `subjects`, `pathways`, `contrasts` and `interactions`,
-        and for encoding `units`.
+        The tables `summary`, `scores`, `subjects`, `layers`, `pathways`, `contrasts` and
+        `interactions`; `twins` with controls, `seeds` with groups, and for encoding `units`.
+        ``record["failed"]`` names any model that failed, and why.
 
     Examples
     --------
@@ -110,35 +120,41 @@ def compare(
     True
     """
     check_output(out)
-    budget = Budget(memory)
     store = open_cache(cache)
-    data = load_dataset(dataset, subjects=subjects, areas=areas, cache=store, **options)
-    data = arrange.with_lag(data, lag)
-    if pool:
-        data = arrange.pooled(data)
+    data = arranged_dataset(
+        dataset, subjects=subjects, areas=areas, lag=lag, pool=pool, cache=store, **options
+    )
 
     method_options: dict[str, object] = {}
     if metric is not None:
         method_options["metric"] = metric
+    if distance is not None:
+        method_options["distance"] = distance
     if resample != "stimuli":
         method_options["resample"] = resample
     method = choose_method(method or data.method, protocol, method_options)
 
-    sources = FeatureSources(
-        model_specs(models, seed=seed),
-        data.stimuli,
-        layers,
+    prepared = set_up(
+        models,
+        data,
+        given=given,
+        controls=controls,
+        reference=reference,
+        layers=layers,
         readout=readout,
-        device=device,
-        budget=budget,
-        cache=store,
+        independent=independent,
         depth_model=depth_model,
         adapt=method.adapt,
+        seed=seed,
+        device=device,
+        memory=memory,
+        cache=store,
     )
-    if independent:
-        dependence = Dependence(declared_movie(data))
-    else:
-        dependence = measure_dependence(data, sources, cache=store)
-    job = Job(dependence, fingerprint(data.stimuli), seed, device, budget, store)
-    settings = {"readout": readout, "lag": lag, "pool": pool, "independent": independent}
-    return run_comparison(sources, data, method, job, settings).saved_to(out)
+    settings = {
+        "readout": readout,
+        "lag": lag,
+        "pool": pool,
+        "independent": independent,
+        "controls": controls,
+    }
+    return run_comparison(prepared, data, method, settings).saved_to(out)

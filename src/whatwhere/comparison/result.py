@@ -21,5 +21,11 @@ class Comparison(Result):
     """The difference between two models in each area."""
     interactions = Table()
     """Whether one model's lead over another differs between the streams."""
+    layers = Table()
+    """Each layer's mean over subjects, on all stimuli, with its interval."""
+    twins = Table()
+    """With controls: each network's score less that of its untrained twin."""
+    seeds = Table()
+    """With groups: each member's score."""
     units = Table()
     """For encoding: each unit's score under the chosen layer."""

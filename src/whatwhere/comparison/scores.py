@@ -55,6 +55,8 @@ class ModelScores:
     linear: dict[Place, dict[str, Estimate]] = field(default_factory=dict)
     """If noise does more than scale the score, as it does to R²: `held_out` again, by a score that
     noise only scales. An interaction must then hold for both."""
+    layer_draws: dict[Place, FloatArray] = field(default_factory=dict)
+    """(n_resamples, n_layers) Each layer's score in each resample, for the band of its curve."""
 
     @classmethod
     def empty(cls, source: FeatureSource, layers: Sequence[str], notes: Sequence[str] = ()) -> Self:
@@ -74,6 +76,9 @@ class ModelScores:
     def add(self, place: Place, scores: LayerScores) -> None:
         """Choose each selection's layer on some stimuli, and keep its score on the others."""
         self.overall[place] = scores.overall
+        held_out = np.ma.masked_invalid(scores.resampled[1])  # (n_resamples, n_folds, n_layers)
+        if held_out.size:
+            self.layer_draws[place] = held_out.mean(axis=1).filled(np.nan).astype(np.float32)
         self.held_out[place] = {
             name: hold_out(scores, candidates) for name, candidates in self.selections().items()
         }
@@ -96,6 +101,12 @@ class ModelScores:
                 share=np.bincount(best_by_draw, minlength=len(mean)) / len(draws),
             )
 
+    def layer_estimate(self, place: Place, layer: str) -> Estimate:
+        """Give one layer's score on all stimuli, with its resamples if there are any."""
+        index = self.layers.index(layer)
+        draws = self.layer_draws[place][:, index] if place in self.layer_draws else np.empty(0)
+        return Estimate(float(self.overall[place][index]), np.stack([draws, draws]), np.empty(0))
+
     def depths(self) -> tuple[IntArray, IntArray]:
         """Give each layer's position along its pathway, from 1, and the length of that pathway."""
         pathways = np.array(self.pathways)
@@ -111,6 +122,8 @@ class ModelScores:
         arrays: dict[str, np.ndarray] = {"head": np.frombuffer(head.encode(), np.uint8)}
         for index, place in enumerate(self.overall):
             arrays[f"{index}/overall"] = self.overall[place]
+            if place in self.layer_draws:
+                arrays[f"{index}/layer draws"] = self.layer_draws[place]
             for name, held_out in self.held_out[place].items():
                 prefix = f"{index}/{name}"
                 arrays[f"{prefix}/score"] = np.array([held_out.estimate.score])
@@ -129,6 +142,8 @@ class ModelScores:
         scores = cls(layers, pathways, notes)
         for index, (subject, area) in enumerate(places):
             scores.overall[subject, area] = arrays[f"{index}/overall"]
+            if f"{index}/layer draws" in arrays:
+                scores.layer_draws[subject, area] = arrays[f"{index}/layer draws"]
             scores.held_out[subject, area] = {}
             for name in scores.selections():
                 prefix = f"{index}/{name}"

@@ -29,6 +29,7 @@ from whatwhere.features.selection import select
 from whatwhere.features.stored import StoredLayer, layer_writer
 from whatwhere.models.fingerprint import weights_digest
 from whatwhere.models.model import Model
+from whatwhere.models.provenance import held_in_memory
 
 _VERSION = 2
 """Raise this when a change here, or in how stimuli are read, changes the features."""
@@ -79,8 +80,10 @@ class Extractor:
         return self.model.pathway(layer)
 
     def record(self) -> dict[str, Any]:
+        origin = self.model.provenance or held_in_memory(self.model.module)
         return {
             "weights_digest": self.weights_digest,
+            "provenance": f"{origin}; weights digest {self.weights_digest[:12]}",
             "input": self.model.preprocessing() | {"size": list(self.model.shape)},
             **({"depth": self._depth.origin} if self._depth else {}),
             "layers": list(self.layers),

@@ -49,7 +49,7 @@ class GivenFeatures:
             origin = f"Layer {name} of {self.name}"
             layer = _as_layer(given, origin)
             self.layers[name] = layer.values
-            self._rows[name] = _rows(layer, ids, index, self.name)
+            self._rows[name] = stimulus_rows(layer, ids, index, self.name)
             self._require_finite(name, stimuli, origin)
             self._digests[name] = digest(layer.values, self._rows[name])
 
@@ -91,8 +91,10 @@ class GivenFeatures:
         self.cache.trim()
 
     def record(self) -> dict[str, Any]:
+        content_digest = digest(self._digests)
         return {
-            "weights_digest": digest(self._digests),
+            "weights_digest": content_digest,
+            "provenance": f"features made elsewhere; digest {content_digest[:12]}",
             "input": None,
             "layers": list(self.layers),
             "citation": "",
@@ -110,7 +112,13 @@ def _as_layer(given: Any, origin: str) -> LabelledArray:
     return LabelledArray(values, labelled_arrays.first_axis_labels(given))
 
 
-def _rows(layer: LabelledArray, ids: list[str] | None, index: StimulusIndex, name: str) -> IntArray:
+def stimulus_rows(
+    layer: LabelledArray,
+    ids: list[str] | None,
+    index: StimulusIndex,
+    name: str,
+    noun: str = "features",
+) -> IntArray:
     """(n_stimuli,) the layer's row for each stimulus. Rows of other stimuli are left out."""
     origin = f"the features {name}"
     found = stimulus_labels(layer.rows, index, origin, numbers=True)
@@ -149,9 +157,10 @@ def _rows(layer: LabelledArray, ids: list[str] | None, index: StimulusIndex, nam
         missing = some(
             index.stimuli[position].label for position in np.flatnonzero(rows < 0).tolist()
         )
-        raise InputError(
-            f"{name} has no features for {missing}; name its rows with `ids`, or with an index."
-        )
+        advice = "name its rows with `ids`, or with an index"
+        if noun != "features" and (rows >= 0).any():
+            advice = "every stimulus of the data set needs one"
+        raise InputError(f"{name} has no {noun} for {missing}; {advice}.")
     return rows
 
 

@@ -10,7 +10,7 @@ from torch import nn
 from whatwhere._utils.errors import InputError, some
 from whatwhere.features.discovery import Layer
 from whatwhere.models.hooks import OUTPUT, submodules, uncompiled
-from whatwhere.models.model import Model
+from whatwhere.models.model import Model, UnknownNameError
 
 MAX_DEFAULT_LAYERS = 40
 _CONVOLUTIONS = (nn.Conv1d, nn.Conv2d, nn.Conv3d)
@@ -25,7 +25,7 @@ def select(model: Model, layers: Mapping[str, Layer], wanted: Sequence[str] | No
     for pattern in [wanted] if isinstance(wanted, str) else wanted or ["default"]:
         found = matches(model, layers, pattern)
         if not found:
-            raise InputError(
+            raise UnknownNameError(
                 f"{model.name} has no layer '{pattern}'; it has "
                 f"{some(matches(model, layers, 'default'), 12)}, and `whatwhere layers --all` "
                 "lists the rest."

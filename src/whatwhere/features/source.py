@@ -1,8 +1,8 @@
 """What scoring needs of a model: features by layer, from a network or from the user's arrays."""
 
+import copy
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
-from typing import Any, Protocol
+from typing import Any, Protocol, Self
 
 from whatwhere._storage.cache import Cache
 from whatwhere._storage.memory import Budget
@@ -12,11 +12,12 @@ from whatwhere.datasets.stimuli.collect import Stimulus
 from whatwhere.features.depth import Depth
 from whatwhere.features.discovery import Discovery, discover
 from whatwhere.features.extractor import Extractor
-from whatwhere.features.given import GivenFeatures
+from whatwhere.features.matrices import ready_source
 from whatwhere.features.readout import READOUTS, Readouts
 from whatwhere.features.selection import matches
 from whatwhere.features.stored import StoredLayer
 from whatwhere.models.model import Features, Model
+from whatwhere.models.ready import RDM, LabelColumn, MatrixInFile
 from whatwhere.models.spec import ModelSpec
 
 
@@ -72,25 +73,49 @@ class FeatureSources:
         self._depth = Depth(stimuli, depth_model, device, cache=cache)
         self._adapt = adapt
         self._ready = {
-            spec.name: GivenFeatures(
-                replace(spec.source, name=spec.name), stimuli, budget, cache=cache
-            )
+            spec.name: ready_source(spec.source, spec.name, stimuli, budget, cache)
             for spec in specs
-            if isinstance(spec.source, Features)
+            if isinstance(spec.source, Features | RDM | MatrixInFile | LabelColumn)
         }
-        self._networks = [spec.name for spec in specs if spec.name not in self._ready]
+        self._unseen = {spec.name for spec in specs if spec.is_network}
         self._matched: set[str] = set()
+        self._records: dict[str, dict[str, Any]] = {}
+        self._skips_failures = False
         if isinstance(self._layers, Mapping):
+            names = [name for spec in specs if spec.is_network for name in (spec.row, spec.name)]
             for name in self._layers:
-                require_known("network", name, self._networks)
+                require_known("network", name, dict.fromkeys(names))
 
     @property
     def ready(self) -> list[FeatureSource]:
         """Those of features made elsewhere, which need no loading."""
-        return list(self._ready.values())
+        return [self._ready[spec.name] for spec in self.specs if spec.name in self._ready]
+
+    def only(self, specs: Sequence[ModelSpec]) -> Self:
+        """The sources of some of these models."""
+        some_sources = copy.copy(self)
+        some_sources.specs = specs
+        return some_sources
+
+    def that_load(self) -> Self:
+        """The same, but going through them passes over a network that cannot be loaded."""
+        lenient = copy.copy(self)
+        lenient._skips_failures = True
+        return lenient
+
+    def __len__(self) -> int:
+        return len(self.specs)
 
     def __iter__(self) -> Iterator[FeatureSource]:
-        return map(self.source, self.specs)
+        if not self._skips_failures:
+            return map(self.source, self.specs)
+        return filter(None, map(self._source_if_it_loads, self.specs))
+
+    def _source_if_it_loads(self, spec: ModelSpec) -> FeatureSource | None:
+        try:
+            return self.source(spec)
+        except Exception, SystemExit:  # It will fail again when it is scored, and be named then.
+            return None
 
     def source(self, spec: ModelSpec) -> FeatureSource:
         if spec.name in self._ready:
@@ -100,9 +125,9 @@ class FeatureSources:
         if self._adapt:
             model = self._adapt(model)
         discovery = discover(model, self._device)
-        return Extractor(
+        extractor = Extractor(
             model,
-            layers=self._layers_of(model, discovery),
+            layers=self._layers_of(spec, model, discovery),
             readout=self._readout,
             device=self._device,
             budget=self._budget,
@@ -110,13 +135,30 @@ class FeatureSources:
             discovery=discovery,
             depth=self._depth,
         )
+        self._records[spec.name] = extractor.record()
+        return extractor
 
-    def _layers_of(self, model: Model, discovery: Discovery) -> Sequence[str] | None:
+    def record(self, spec: ModelSpec) -> dict[str, Any]:
+        """Describe one model, which is loaded only if it has not been yet."""
+        return self._records.get(spec.name) or self.source(spec).record()
+
+    def _asked_of(self, spec: ModelSpec) -> Sequence[str] | None:
+        """A member has its group's layers, and a twin its network's."""
+        if not isinstance(self._layers, Mapping):
+            return self._layers
+        names = [name for name in (spec.name, spec.group, spec.twin_of) if name in self._layers]
+        return self._layers[names[0]] if names else None
+
+    def _layers_of(
+        self, spec: ModelSpec, model: Model, discovery: Discovery
+    ) -> Sequence[str] | None:
+        asked = self._asked_of(spec)
         if isinstance(self._layers, Mapping):
-            return self._layers.get(model.name)
+            return asked
         found = [pattern for pattern in self._layers if matches(model, discovery.layers, pattern)]
         self._matched.update(found)
-        if model.name != self._networks[-1]:
+        self._unseen.discard(spec.name)
+        if self._unseen:
             return found
         # The last network is asked for any name that none has had, and so refuses it.
         return found + [pattern for pattern in self._layers if pattern not in self._matched]

@@ -1,6 +1,7 @@
 """From whatever names a model, to the model."""
 
 import os
+import pkgutil
 import re
 from collections.abc import Callable
 from dataclasses import replace
@@ -11,16 +12,21 @@ from torch import nn
 
 from whatwhere._utils.errors import InputError
 from whatwhere._utils.registry import Registry
-from whatwhere.models.model import Features, Model
+from whatwhere.models.model import Features, Model, UnknownNameError
+from whatwhere.models.ready import RDM, matrix_named
+from whatwhere.models.seeding import seeded, twin_seed
 from whatwhere.models.sources import libraries, runs
 from whatwhere.models.sources.model_file import from_file
+from whatwhere.models.sources.untrained import as_untrained, untrained_model
 
 type ModelLike = str | os.PathLike[str] | nn.Module | Model
-type Scorable = ModelLike | Features
+type Scorable = ModelLike | Features | RDM
 type Source = Callable[[str, int], Model]
 
 BUILT_IN = "builtin:"
 """Before a name that a run folder has too."""
+UNTRAINED = "untrained:"
+HUGGING_FACE = "hf:"
 _FUNCTION = re.compile(r"(?P<file>.+\.py):(?P<function>\w+)")
 _HOME = "whatwhere.models.sources"
 
@@ -41,8 +47,27 @@ SOURCES: Registry[Source] = Registry(
         "slowfast": f"{_HOME}.checkpoints:slowfast",
         "timm:": f"{_HOME}.libraries:from_timm",
         "torchvision:": f"{_HOME}.libraries:from_torchvision",
+        HUGGING_FACE: f"{_HOME}.hub:from_hub",
+        UNTRAINED: f"{__name__}:_untrained",
     },
 )
+_DOWNLOADED = (
+    "cpc-1p",
+    "cpc-2p",
+    "action-1p",
+    "action-2p",
+    "simclr",
+    "slowfast",
+    "timm:",
+    "torchvision:",
+)
+"""The sources that take ``pretrained=False``, so that a twin needs no download."""
+_LOOK_UPS = {
+    "timm:": f"{_HOME}.libraries:require_in_timm",
+    "torchvision:": f"{_HOME}.libraries:torchvision_weights",
+    HUGGING_FACE: f"{_HOME}.hub:require_on_hub",
+}
+"""For a family, what refuses a name that it does not have."""
 
 
 def register_source(name: str, source: Source) -> None:
@@ -73,8 +98,9 @@ def load_model(model: ModelLike, *, seed: int = 0) -> Model:
     Parameters
     ----------
     model
-        A built-in name such as gabor or cpc-2p; timm:NAME, torchvision:NAME or file.py:function;
-        the path of a run or a checkpoint; or a network that one of those libraries made.
+        A built-in name such as gabor or cpc-2p; hf:NAME, timm:NAME, torchvision:NAME or
+        file.py:function; the path of a run or a checkpoint; any of those after untrained:; or a
+        network that one of those libraries made.
     seed
         For any weights that are drawn at random.
 
@@ -94,10 +120,13 @@ def load_model(model: ModelLike, *, seed: int = 0) -> Model:
         return libraries.from_module(model)
     require_model_name(model)
     if isinstance(model, str) and is_built_in(model):
-        name = model.removeprefix(BUILT_IN)
-        family, colon, member = name.partition(":")
-        source = SOURCES[family + colon]
-        return replace(source(member or name, seed), name=name)
+        family, member = _family_and_member(model)
+        loaded = SOURCES[family](member, seed)
+        if family == UNTRAINED:
+            return replace(loaded, name=UNTRAINED + loaded.name)
+        return replace(loaded, name=name_of(model), provenance=loaded.provenance or name_of(model))
+    if matrix_named(str(model)):
+        raise InputError(f"{model} is a matrix or a column of labels, and this needs a network.")
     function = _FUNCTION.fullmatch(str(model))
     path = model_file(str(model))
     if function:
@@ -109,8 +138,31 @@ def load_model(model: ModelLike, *, seed: int = 0) -> Model:
     return replace(pathways_from_file(path), name=name_of(model))
 
 
-def require_model_name(model: object) -> None:
-    """Refuse, without loading anything, what can name no model or might name two."""
+def _family_and_member(model: str) -> tuple[str, str]:
+    """From "timm:resnet18" to "timm:" and "resnet18". A name outside any family is both."""
+    name = model.removeprefix(BUILT_IN)
+    family, colon, member = name.partition(":")
+    return family + colon, member if colon else name
+
+
+def _untrained(model: str, seed: int) -> Model:
+    family, member = _family_and_member(model)
+    if family == HUGGING_FACE:
+        from whatwhere.models.sources.hub import untrained_from_hub
+
+        return replace(untrained_from_hub(member, seed), name=name_of(model))
+    if family in _DOWNLOADED:
+        with seeded(twin_seed(seed)):
+            built = SOURCES[family](member, seed, pretrained=False)  # type: ignore[call-arg]
+        return replace(built, name=name_of(model), provenance=as_untrained(built.provenance, seed))
+    return untrained_model(load_model(model, seed=seed), seed)
+
+
+def require_model_name(model: object, *, look_up: bool = False) -> None:
+    """Refuse, without loading any weights, what can name no model or might name two.
+
+    With `look_up`, a library is asked whether it has the name.
+    """
     if isinstance(model, torch.export.ExportedProgram):
         raise libraries.unknown_input("an exported program")
     if not isinstance(model, str | os.PathLike):
@@ -123,19 +175,32 @@ def require_model_name(model: object) -> None:
                 f"'{model}' is both a built-in model and a run folder here. Write ./{model} for "
                 f"the folder, or {BUILT_IN}{model} for the built-in one."
             )
-    elif not (is_function(model) or model_file(str(model)).exists()):
+        family, member = _family_and_member(model)
+        if not member:
+            raise UnknownNameError(f"'{model}' needs a model's name after the colon.")
+        if family == UNTRAINED:
+            require_model_name(member, look_up=look_up)
+        elif look_up and family in _LOOK_UPS:
+            pkgutil.resolve_name(_LOOK_UPS[family])(member)
+    elif is_function(model) and not model_file(str(model)).is_file():
+        raise UnknownNameError(f"The model file {model_file(str(model))} does not exist.")
+    elif not (matrix_named(str(model)) or model_file(str(model)).exists()):
         known = ", ".join(f"{name}NAME" if name.endswith(":") else name for name in SOURCES)
-        raise InputError(
-            f"Unknown model '{model}'; use {known}, file.py:function, or the path of a run or a "
-            "checkpoint."
+        raise UnknownNameError(
+            f"Unknown model '{model}'; use {known}, file.py:function, the path of a run or a "
+            "checkpoint, NAME.rdm.csv or labels.csv:COLUMN."
         )
 
 
 def name_of(model: str | os.PathLike[str]) -> str:
-    """What a built-in model, a run or a checkpoint is called in tables."""
+    """What a model is called in tables, unless a user's function gives it another name."""
     if isinstance(model, str) and is_built_in(model):
-        return model.removeprefix(BUILT_IN)
+        family, member = _family_and_member(model)
+        return UNTRAINED + name_of(member) if family == UNTRAINED else model.removeprefix(BUILT_IN)
     path = model_file(str(model))
+    function = _FUNCTION.fullmatch(str(model))
+    if function:
+        return f"{path.stem}:{function['function']}"
     if path.is_dir():
         return path.resolve().name
     return re.sub(r"(\.(pth|pt|tar|safetensors))+$", "", path.name)
@@ -147,7 +212,9 @@ def is_built_in(name: str) -> bool:
 
 
 def is_function(model: object) -> bool:
-    return isinstance(model, str | os.PathLike) and bool(_FUNCTION.fullmatch(str(model)))
+    if not isinstance(model, str | os.PathLike) or is_built_in(str(model)):
+        return False
+    return bool(_FUNCTION.fullmatch(str(model)))
 
 
 def model_file(name: str) -> Path:

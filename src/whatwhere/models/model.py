@@ -18,6 +18,10 @@ IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
 
 
+class UnknownNameError(InputError):
+    """A misspelt model or layer. It stops a sweep, which a model that fails does not."""
+
+
 @dataclass(frozen=True, eq=False)
 class Model:
     """A network, and how stimuli become its input.
@@ -67,10 +71,14 @@ class Model:
         If set, depth is a fourth channel. It names how a depth model's output is turned into depth.
     citation
         For the report's references.
+    provenance
+        Where the weights came from, for the record and the methods text.
     paper_input
         The settings above that ``protocol="paper"`` replaces, as Bakhtiari et al. did.
     untrained
-        Makes the network as its training starts, from a seed, for the control of a probe.
+        Makes the network as its training starts, from a seed, for its untrained twin.
+    training_seed
+        For one of our runs, its seed. A probe's control is then the run's real start.
     imports
         Makes a context in which the network runs: a model file's imports are in reach there.
 
@@ -104,8 +112,10 @@ class Model:
     z_score: bool = False
     depth: str = field(default="", repr=False)
     citation: str = field(default="", repr=False)
+    provenance: str = field(default="", repr=False)
     paper_input: Mapping[str, Any] = field(default_factory=dict, repr=False)
     untrained: Callable[[int], nn.Module] | None = field(default=None, repr=False)
+    training_seed: int | None = field(default=None, repr=False)
     imports: Callable[[], AbstractContextManager[object]] = field(default=nullcontext, repr=False)
 
     def __post_init__(self) -> None:
@@ -171,9 +181,9 @@ class Model:
             "std": std,
         }
 
-    def resize(self, frame: Pixels) -> Tensor:
+    def resize(self, frame: Pixels | Tensor) -> Tensor:
         """(H, W, 3) uint8 of any size, to the model's size: bilinear, with antialiasing."""
-        image = torch.from_numpy(frame)
+        image = torch.as_tensor(frame)
         (height, width) = frame.shape[:2]
         shape = self.shape
         if self.fit != "stretch":
@@ -196,13 +206,15 @@ class Model:
         elif self.channel_order == "BGR":
             values = values.flip(-1)
         # A whole row of each: broadcasting over so few channels is several times slower.
-        width = values.shape[-2]
-        mean = self._per_channel(self.mean).repeat(width, 1).to(values.device)
-        std = self._per_channel(self.std).repeat(width, 1).to(values.device)
+        mean = _row(self._per_channel(self.mean), values)
+        std = _row(self._per_channel(self.std), values)
         values = values.div_(255)
         if self.z_score:
             std, mean = torch.std_mean(values, list(range(1, values.ndim)), keepdim=True)
-        values = values.sub_(mean).div_(std.clamp(min=1e-6))
+            # Not in place: the gradient of the deviation needs these values.
+            values = (values - mean) / std.clamp(min=1e-6)
+        else:
+            values = values.sub_(mean).div_(std.clamp(min=1e-6))
         if self.depth:
             values = torch.cat([values, pixels[..., 3:]], dim=-1)
         stored = "THWC" if self.kind == "video" else "HWC"
@@ -230,6 +242,12 @@ class Model:
         names = getattr(self.module, "pathway_names", ())
         inside = [name for name in names if f"{layer}.".startswith(f"{name}.")]
         return inside[0] if inside else SHARED if names else NO_PATHWAYS
+
+
+def _row(levels: Tensor, values: Tensor) -> Tensor:
+    """(W, n_channels), filled on the device of `values`: a CUDA graph cannot record a copy to it."""
+    width = values.shape[-2]
+    return torch.stack([values.new_full((width,), level) for level in levels.tolist()], dim=1)
 
 
 @dataclass(frozen=True, eq=False)

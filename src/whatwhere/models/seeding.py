@@ -5,6 +5,8 @@ from collections.abc import Iterator
 
 import torch
 
+from whatwhere._utils.arrays import generator
+
 
 @contextlib.contextmanager
 def seeded(seed: int) -> Iterator[None]:
@@ -12,3 +14,8 @@ def seeded(seed: int) -> Iterator[None]:
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         yield
+
+
+def twin_seed(seed: int) -> int:
+    """PyTorch's seed for an untrained twin: not one that the user's own code is likely to have set."""
+    return int(generator(seed, "untrained").integers(2**31))

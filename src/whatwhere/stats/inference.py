@@ -5,13 +5,14 @@ docs/statistics.md gives the reasons for each step.
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import stdtr, stdtrit
+from scipy.special import stdtrit
 
 from whatwhere._utils.arrays import FloatArray
+from whatwhere.stats.variance_parts import Part, margin, satterthwaite, two_sided_p
 
 MIN_SUBJECTS = 3
 _MIN_RESAMPLE_PAIRS = 10
@@ -27,20 +28,30 @@ class Estimate:
     Resamples 2r and 2r + 1 are disjoint halves of the stimuli."""
     null: FloatArray
     """(1 + n_null,): the true pairing as the null scores it, then the null draws. May be empty."""
+    seeds: Mapping[str, Sequence[Estimate]] = field(default_factory=dict)
+    """For each group of seeds that this is a mean over: every member's deviation from that mean,
+    scaled so that the squares sum to the mean's variance."""
 
     def __add__(self, other: Estimate) -> Estimate:
         def add(a: FloatArray, b: FloatArray) -> FloatArray:
             # A kind of draw that one side lacks is lost.
             return a + b if a.shape == b.shape else a[..., :0]
 
+        seeds = {**self.seeds, **other.seeds}
+        # Two scores of one group, such as its two pathways', are paired by member.
+        for group in self.seeds.keys() & other.seeds.keys():
+            pairs = zip(self.seeds[group], other.seeds[group], strict=True)
+            seeds[group] = [mine + theirs for mine, theirs in pairs]
         return Estimate(
             self.score + other.score,
             add(self.resampled, other.resampled),
             add(self.null, other.null),
+            seeds,
         )
 
     def __mul__(self, factor: float) -> Estimate:
-        return Estimate(self.score * factor, self.resampled * factor, self.null * factor)
+        seeds = {group: [each * factor for each in of] for group, of in self.seeds.items()}
+        return Estimate(self.score * factor, self.resampled * factor, self.null * factor, seeds)
 
     def __sub__(self, other: Estimate) -> Estimate:
         return self + other * -1.0
@@ -58,6 +69,10 @@ class Sampling:
     movie: bool = False
     pairs: bool = False
     """Whether the score is made of pairs of those pieces, as RSA's is of independent stimuli."""
+    fixed: bool = False
+    """Whether the stimuli are fixed by design. Resamples then vary only the choice of layer."""
+    approximate_null: bool = False
+    """Whether the null draws are not exact, so that a score must also stand clear of its error."""
 
 
 @dataclass(frozen=True)
@@ -81,8 +96,8 @@ def mean_of_sample(values: FloatArray) -> TestResult:
     mean = float(np.mean(values))
     if n < 2:
         return TestResult(mean)
-    margin = np.std(values, ddof=1) / np.sqrt(n) * stdtrit(n - 1, 0.975)
-    return TestResult(mean, float(mean - margin), float(mean + margin))
+    reach = np.std(values, ddof=1) / np.sqrt(n) * stdtrit(n - 1, 0.975)
+    return TestResult(mean, float(mean - reach), float(mean + reach))
 
 
 def benjamini_hochberg(p: FloatArray) -> FloatArray:
@@ -103,6 +118,17 @@ def _total(estimates: Iterable[Estimate]) -> Estimate:
 def mean_of_subjects(area: BySubject) -> Estimate:
     """With equal weights, draw by draw."""
     return _total(area.values()) * (1 / len(area))
+
+
+def mean_of_seeds(group: str, members: Sequence[Estimate]) -> Estimate:
+    """The mean of a group's members. Every test that it enters takes seeds as a random factor."""
+    n = len(members)
+    if n == 1:
+        return members[0]
+    mean = _total(members) * (1 / n)
+    scale = (n * (n - 1)) ** -0.5
+    deviations = [replace((member - mean) * scale, null=np.empty(0)) for member in members]
+    return replace(mean, seeds={group: deviations})
 
 
 def _stimulus_variance(estimates: list[Estimate], sampling: Sampling) -> float:
@@ -141,25 +167,57 @@ def _subject_residuals(areas: Sequence[BySubject]) -> list[Estimate]:
     return [_total(by_area) for by_area in residuals.values()]
 
 
-def _standard_error(areas: Sequence[BySubject], sampling: Sampling) -> tuple[float, float]:
-    """For the sum over `areas` of the mean over subjects: its error and degrees of freedom."""
+def _variance(areas: Sequence[BySubject], sampling: Sampling) -> Part:
+    """Of the sum over `areas` of the mean over subjects, over new stimuli and subjects."""
+    if sampling.fixed:
+        return _variance_over_subjects(areas, sampling)
     of_stimuli = _stimulus_variance([_sum_of_areas(areas)], sampling)
     # A variance corrected for pairs is a difference of two estimates, and about a third as sure.
     stimulus_df = (sampling.n_pieces - 1) / (3 if sampling.pairs else 1)
     with_enough_subjects = [area for area in areas if len(area) >= MIN_SUBJECTS]
     if not with_enough_subjects:
-        return np.sqrt(of_stimuli), stimulus_df
+        return Part(of_stimuli, stimulus_df)
 
     residuals = _subject_residuals(with_enough_subjects)
     of_subjects = sum(residual.score**2 for residual in residuals)
     subject_df = min(len(area) for area in with_enough_subjects) - 1
     # The spread between subjects already holds the noise that they do not share.
     shared = np.maximum(of_stimuli - _stimulus_variance(residuals, sampling), 0)
-    variance = of_subjects + shared
-    # Satterthwaite's approximation.
-    uncertainty = of_subjects**2 / subject_df + shared**2 / stimulus_df
-    df = variance**2 / uncertainty if uncertainty else stimulus_df
-    return np.sqrt(variance), df
+    return satterthwaite([Part(of_subjects, subject_df), Part(shared, stimulus_df)])
+
+
+def _variance_over_subjects(areas: Sequence[BySubject], sampling: Sampling) -> Part:
+    """As `_variance`, for stimuli that are fixed by design."""
+    n_subjects = min(len(area) for area in areas)
+    if n_subjects < MIN_SUBJECTS:
+        return Part(np.nan, np.nan)
+    residuals = _subject_residuals(areas)
+    of_subjects = sum(residual.score**2 for residual in residuals)
+    # Subjects choose each other's layers, so an unsure choice moves their scores together.
+    of_choice = 2 * _stimulus_variance(residuals, sampling)
+    return Part(of_subjects + of_choice, n_subjects - 1)
+
+
+def _variance_parts(areas: Sequence[BySubject], sampling: Sampling) -> list[Part]:
+    """`_variance`; or with groups of seeds, the part between seeds and the part that they share."""
+    for_these_seeds = _variance(areas, sampling)
+    of_groups = []
+    unshared = 0.0
+    for group, deviations in next(iter(areas[0].values())).seeds.items():
+        between = 0.0
+        for member in range(len(deviations)):
+            of_member = [
+                {subject: estimate.seeds[group][member] for subject, estimate in area.items()}
+                for area in areas
+            ]
+            between += _sum_of_areas(of_member).score ** 2
+            unshared += _variance(of_member, sampling).variance
+        of_groups.append(Part(between, len(deviations) - 1))
+    if not of_groups:
+        return [for_these_seeds]
+    # The spread between seeds already holds the noise that they do not share.
+    shared = np.maximum(for_these_seeds.variance - unshared, 0)
+    return [satterthwaite(of_groups), Part(shared, for_these_seeds.df)]
 
 
 def _against_zero(
@@ -167,14 +225,14 @@ def _against_zero(
 ) -> TestResult:
     """Test the sum over `areas`, or another `total` that has the same errors as that sum."""
     total = total or _sum_of_areas(areas)
-    error, df = _standard_error(areas, sampling)
-    if np.isnan(error):
+    parts = _variance_parts(areas, sampling)
+    reach = margin(parts)
+    if np.isnan(reach):
         return TestResult(total.score)
-    margin = error * stdtrit(df, 0.975)
-    p = 2 * stdtr(df, -abs(total.score) / error) if error else float(total.score == 0)
+    p = two_sided_p(total.score, parts)
     if sampling.movie:
         p = np.maximum(p, _null_p(total * np.sign(total.score)))
-    return TestResult(total.score, total.score - margin, total.score + margin, float(p))
+    return TestResult(total.score, total.score - reach, total.score + reach, float(p))
 
 
 def _null_p(estimate: Estimate) -> float:
@@ -192,7 +250,15 @@ def against_chance(area: BySubject, sampling: Sampling) -> TestResult:
     # costs a degree of freedom.
     if sampling.movie:
         sampling = replace(sampling, n_pieces=sampling.n_pieces - 1)
-    return replace(_against_zero([area], sampling), p=_null_p(mean_of_subjects(area)))
+    test = _against_zero([area], replace(sampling, movie=False))
+    p = _null_p(mean_of_subjects(area))
+    by_error = test.p / 2 if test.value > 0 else 1 - test.p / 2
+    if sampling.fixed:
+        # Either may be missing: subjects may be too few, and permutations too coarse.
+        p = np.fmax(p, by_error)
+    elif sampling.approximate_null:
+        p = np.maximum(p, by_error)
+    return replace(test, p=float(p))
 
 
 def contrast(a: BySubject, b: BySubject, sampling: Sampling) -> TestResult:

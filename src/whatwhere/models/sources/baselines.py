@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from whatwhere.models.model import Model
+from whatwhere.models.provenance import library
 
 _FRAMES = 5
 _SIDE = 9
@@ -25,6 +26,7 @@ def pixels(_name: str = "", _seed: int = 0) -> Model:
         mean=0.0,
         std=1.0,
         layers=["pixels"],
+        provenance=f"the colour pixels, {library('whatwhere')}",
         paper_input={"size": 224},
     )
 
@@ -78,5 +80,6 @@ def gabor(_name: str = "", _seed: int = 0) -> Model:
         size=_SIZE,
         channels=1,
         layers=["energy"],
+        provenance=f"a pyramid of motion-energy filters, {library('whatwhere')}",
         paper_input={"mean": 123 / 255, "std": 75 / 255},
     )

@@ -14,7 +14,9 @@ from whatwhere._utils.errors import InputError, first_line
 from whatwhere.models.model import Model
 from whatwhere.models.networks import pathways
 from whatwhere.models.networks.slowfast import FRAME_RATE, N_FAST_FRAMES, SlowFast
+from whatwhere.models.provenance import library, of_file
 from whatwhere.models.sources import published
+from whatwhere.models.sources.runs import ACTION_PAPER_INPUT
 
 SIMCLR = (
     "https://lightly-ssl-checkpoints.s3.amazonaws.com/imagenet_resnet50_simclr_2023-06-22_09-11-13/"
@@ -38,32 +40,48 @@ def _load(module: nn.Module, url: str, name: str, key: str, prefix: str = "") ->
 def pathways_from_file(path: Path) -> Model:
     """A checkpoint of Bakhtiari et al. (2021)."""
     weights = published.read_weights(path)
-    return published.network_from(weights, path).as_model("")
+    network = published.network_from(weights, path)
+    return replace(
+        network.as_model(""),
+        provenance=f"Bakhtiari et al.'s (2021) checkpoint {of_file(path)}",
+    )
 
 
-def published_pathways(name: str, _seed: int) -> Model:
-    return pathways_from_file(published.fetch(name))
+def published_pathways(name: str, seed: int, *, pretrained: bool = True) -> Model:
+    if pretrained:
+        return pathways_from_file(published.fetch(name))
+    objective, _, n_pathways = name.partition("-")
+    model = untrained_pathways(f"untrained-{n_pathways}", seed)
+    paper_input = ACTION_PAPER_INPUT if objective == "action" else {}
+    return replace(model, paper_input=paper_input, provenance=f"{name}, {library('whatwhere')}")
 
 
 def untrained_pathways(name: str, seed: int) -> Model:
     """It sees the same frames as the published networks, whose control it is."""
     n_pathways = int(name.removeprefix("untrained-").removesuffix("p"))
     network = pathways.untrained(pathways.Architecture(n_pathways), seed)
-    return replace(network.as_model(name), frame_rate=published.FRAME_RATE)
+    return replace(
+        network.as_model(name),
+        frame_rate=published.FRAME_RATE,
+        provenance=f"the pathway network, untrained, from seed {seed}, {library('whatwhere')}",
+    )
 
 
-def simclr(_name: str, _seed: int) -> Model:
+def simclr(_name: str, _seed: int, *, pretrained: bool = True) -> Model:
     from torchvision.models import resnet50
 
     network = resnet50()
     network.fc = nn.Identity()
-    _load(network, SIMCLR, "simclr-resnet50.ckpt", "state_dict", "backbone.")
-    return Model(network, name="simclr", citation=references.CHEN)
+    if pretrained:
+        _load(network, SIMCLR, "simclr-resnet50.ckpt", "state_dict", "backbone.")
+    provenance = f"Lightly's SimCLR ResNet-50 of 2023-06-22, {library('torchvision')}"
+    return Model(network, name="simclr", citation=references.CHEN, provenance=provenance)
 
 
-def slowfast(_name: str, _seed: int) -> Model:
+def slowfast(_name: str, _seed: int, *, pretrained: bool = True) -> Model:
     module = SlowFast()
-    _load(module.network, SLOWFAST, "slowfast-8x8-r50.pyth", "model_state")
+    if pretrained:
+        _load(module.network, SLOWFAST, "slowfast-8x8-r50.pyth", "model_state")
     return Model(
         module,
         name="slowfast",
@@ -74,5 +92,6 @@ def slowfast(_name: str, _seed: int) -> Model:
         std=0.225,
         layers=["slow.*", "fast.*"],
         citation=references.FEICHTENHOFER,
+        provenance=f"PyTorchVideo's SLOWFAST_8x8_R50, {library('whatwhere')}",
         untrained=lambda _seed: SlowFast(),
     )

@@ -1,12 +1,15 @@
 """Image and video networks of transformers, with the input that their processor makes."""
 
+import copy
 import inspect
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
 from whatwhere.models.model import Model
+from whatwhere.models.provenance import held_in_memory
 
 _CITATION = (
     "Wolf T et al. (2020). Transformers: state-of-the-art natural language processing. "
@@ -29,15 +32,36 @@ def from_module(network: Any) -> Model | None:
     built_for = getattr(vision, "image_size", None)
     if not config.name_or_path and built_for:
         declared["size"] = built_for if isinstance(built_for, int) else tuple(built_for)
+    provenance = held_in_memory(network, "transformers")
+    if config.name_or_path:
+        is_folder = Path(config.name_or_path).is_dir()
+        place = Path(config.name_or_path).name if is_folder else config.name_or_path
+        loaded_revision = getattr(config, "_commit_hash", None)
+        provenance += f", first loaded from {place}"
+        provenance += f", revision {loaded_revision}" if loaded_revision else ""
     return Model(
         network,
         name=config.name_or_path or type(network).__name__,
+        provenance=provenance,
         axes="TCHW" if frames else "CHW",
         frames=frames,
         channels=getattr(vision, "num_channels", 3),
         citation=_CITATION,
         **declared,
     )
+
+
+def revision(repository: str, file: str = "config.json") -> str:
+    """The commit of the Hub from which a file was last downloaded."""
+    from huggingface_hub import try_to_load_from_cache
+
+    path = try_to_load_from_cache(repository, file)
+    return Path(path).parent.name if isinstance(path, str) else "unknown"
+
+
+def built_anew(network: Any) -> Any:
+    """The same architecture, as the library initialises it."""
+    return type(network)(copy.deepcopy(network.config))
 
 
 def _processor(config: Any, vision: Any, *, is_video: bool) -> Any:

@@ -12,6 +12,7 @@ from torch import nn
 from whatwhere._utils.errors import InputError, first_line
 from whatwhere.models.hooks import uncompiled
 from whatwhere.models.model import Model
+from whatwhere.models.provenance import held_in_memory, library
 from whatwhere.models.sources import hugging_face
 
 _TIMM = "Wightman R (2019). PyTorch Image Models. doi:10.5281/zenodo.4414861."
@@ -37,6 +38,26 @@ def from_module(module: nn.Module) -> Model:
     return replace(model, module=module)
 
 
+def built_anew(network: Any) -> nn.Module | None:
+    """A library's whole network as that library initialises it; None for any other module."""
+    homes = [kind.__module__ for kind in type(network).__mro__]
+    # The user may have changed it so that its library no longer builds it.
+    with contextlib.suppress(Exception), warnings.catch_warnings(action="ignore"):
+        if getattr(network, "pretrained_cfg", None):
+            import timm
+
+            return timm.create_model(network.pretrained_cfg["architecture"])
+        if homes[0].startswith("transformers.") and "transformers.modeling_utils" in homes:
+            return hugging_face.built_anew(network)
+        if homes[0].startswith("torchvision.models.") and any(True for _ in network.children()):
+            from torchvision import models
+
+            for architecture in _torchvision_family(network):
+                if _has_the_body_of(network, architecture):
+                    return models.get_model(architecture)
+    return None
+
+
 def unknown_input(name: str) -> InputError:
     return InputError(
         f"The input that {name} was trained on is not known. Declare it, as in ww.Model(network, "
@@ -58,27 +79,44 @@ def _with_timm_input(network: Any) -> Model:
         mean=config["mean"],
         std=config["std"],
         citation=_TIMM,
+        provenance=f"{config.get('architecture', '')}: {held_in_memory(network, 'timm')}",
     )
 
 
-def from_timm(name: str, _seed: int) -> Model:
+def require_in_timm(name: str) -> None:
     import timm
 
-    if ":" not in name and not timm.is_model(name):
+    is_known = timm.is_model(name) and ("." not in name or name in timm.list_pretrained())
+    if ":" not in name and not is_known:
         raise InputError(
             f"Unknown model 'timm:{name}'; timm.list_models(pretrained=True) has the names."
         )
+
+
+def from_timm(name: str, _seed: int, *, pretrained: bool = True) -> Model:
+    import timm
+
+    require_in_timm(name)
     try:
-        network = timm.create_model(name, pretrained=True)
+        network: Any = timm.create_model(name, pretrained=pretrained)
     except Exception as error:  # The hub's client raises classes that change between its releases.
         raise InputError(
             f"The weights of timm:{name} could not be loaded ({first_line(error)})."
         ) from error
-    model = _with_timm_input(network)
-    return replace(model, untrained=lambda _seed: timm.create_model(name))
+    config = network.pretrained_cfg
+    origin = ".".join(filter(None, [config.get("architecture", name), config.get("tag")]))
+    if pretrained and config.get("hf_hub_id"):
+        repository = config["hf_hub_id"].partition("@")[0]
+        revision = hugging_face.revision(repository, "model.safetensors")
+        origin = f"{repository} from the Hugging Face Hub, revision {revision}"
+    return replace(
+        _with_timm_input(network),
+        untrained=lambda _seed: timm.create_model(name),
+        provenance=f"{origin}, {library('timm')}",
+    )
 
 
-def from_torchvision(name: str, _seed: int) -> Model:
+def torchvision_weights(name: str) -> Any:
     """`name` is a model, such as r3d_18, or a model and its weights: resnet50.IMAGENET1K_V1."""
     from torchvision import models
 
@@ -93,18 +131,40 @@ def from_torchvision(name: str, _seed: int) -> Model:
         raise InputError(
             f"torchvision:{architecture} has the weights {', '.join(choices)}, not '{variant}'."
         )
+    return weights
+
+
+def from_torchvision(name: str, _seed: int, *, pretrained: bool = True) -> Model:
+    from torchvision import models
+
+    weights = torchvision_weights(name)
+    architecture = name.partition(".")[0]
+
+    def untrained(_seed: int = 0) -> nn.Module:
+        return models.get_model(architecture, **_implied_by(weights, architecture))
+
     try:
-        network = models.get_model(architecture, weights=weights)
+        network = models.get_model(architecture, weights=weights) if pretrained else untrained()
     except OSError as error:
         raise InputError(
             f"The weights of torchvision:{name} could not be loaded ({first_line(error)})."
         ) from error
     return Model(
         network,
-        untrained=lambda _seed: models.get_model(architecture),
+        untrained=untrained,
         citation=_TORCHVISION,
+        provenance=f"{architecture}.{weights.name}, {library('torchvision')}",
         **_input_of(weights),
     )
+
+
+def _implied_by(weights: Any, architecture: str) -> dict[str, Any]:
+    """The settings that torchvision changes when it is asked for these weights."""
+    if architecture in ("googlenet", "inception_v3"):
+        return {"transform_input": True, "init_weights": True, "aux_logits": False}
+    if architecture.startswith("vit_"):
+        return {"image_size": weights.meta["min_size"][0]}
+    return {}
 
 
 def _torchvision_classifiers() -> list[str]:
@@ -134,11 +194,7 @@ def _with_torchvision_input(network: nn.Module) -> Model | None:
     """
     from torchvision import models
 
-    family = [
-        name
-        for name in _torchvision_classifiers()
-        if models.get_model_builder(name).__module__ == type(network).__module__
-    ]
+    family = _torchvision_family(network)
     n_parameters = sum(parameter.numel() for parameter in network.parameters())
     choices = {name: list(models.get_model_weights(name)) for name in family}
     fitting = [w for name in family for w in choices[name] if w.meta["num_params"] == n_parameters]
@@ -147,7 +203,18 @@ def _with_torchvision_input(network: nn.Module) -> Model | None:
     inputs = [_input_of(weights) for weights in fitting]
     if not inputs or any(other != inputs[0] for other in inputs):
         return None
-    return Model(network, citation=_TORCHVISION, **inputs[0])
+    provenance = held_in_memory(network, "torchvision")
+    return Model(network, citation=_TORCHVISION, provenance=provenance, **inputs[0])
+
+
+def _torchvision_family(network: nn.Module) -> list[str]:
+    from torchvision import models
+
+    return [
+        name
+        for name in _torchvision_classifiers()
+        if models.get_model_builder(name).__module__ == type(network).__module__
+    ]
 
 
 def _has_the_body_of(network: nn.Module, architecture: str) -> bool:

@@ -1,6 +1,7 @@
 """A network that a function in the user's file makes."""
 
 import contextlib
+import functools
 import pkgutil
 import sys
 import types
@@ -12,9 +13,12 @@ from torch import nn
 
 from whatwhere._utils.errors import InputError
 from whatwhere.models.evaluation import ONE_AT_A_TIME
-from whatwhere.models.model import Model
+from whatwhere.models.model import Model, UnknownNameError
+from whatwhere.models.provenance import library, of_file
 from whatwhere.models.seeding import seeded
 from whatwhere.models.sources import libraries
+from whatwhere.models.sources.constructing import constructed_values
+from whatwhere.models.sources.reinitialise import reinitialised
 
 
 class _Neighbours:
@@ -68,8 +72,25 @@ def _is_installed(name: str) -> bool:
 
 def from_file(path: Path, function: str, seed: int) -> Model:
     """Run the user's file and call `function`. Errors in their code keep their traceback."""
-    if not path.is_file():
-        raise InputError(f"The model file {path} does not exist.")
+    made, imports = _call(path, function, seed)
+    is_named = isinstance(made, Model) and made.name != type(made.module).__name__
+    model = made if isinstance(made, Model) else libraries.from_module(made)
+    name = model.name if is_named else f"{path.stem}:{function}"
+    provenance = f"{function}() in {of_file(path)}, {model.provenance or library('torch')}"
+    untrained = model.untrained or functools.partial(_untrained, path, function, model.module, name)
+    return replace(model, name=name, imports=imports, provenance=provenance, untrained=untrained)
+
+
+def _untrained(path: Path, function: str, trained: nn.Module, name: str, seed: int) -> nn.Module:
+    def build(seed: int) -> nn.Module:
+        made, _ = _call(path, function, seed)
+        return made.module if isinstance(made, Model) else made
+
+    constructed = constructed_values(build, seed)
+    return reinitialised(trained, name, strict=True, constructed=constructed)
+
+
+def _call(path: Path, function: str, seed: int) -> tuple[Model | nn.Module, _Neighbours]:
     imports = _Neighbours(path.resolve().parent)
     code = types.ModuleType(f"_whatwhere_user_{path.stem}")
     code.__file__ = str(path.resolve())
@@ -79,14 +100,10 @@ def from_file(path: Path, function: str, seed: int) -> Model:
         exec(compile(path.read_bytes(), code.__file__, "exec"), vars(code))
         make = getattr(code, function, None)
         if not callable(make):
-            raise InputError(f"{path} has no function named '{function}'.")
+            raise UnknownNameError(f"{path} has no function named '{function}'.")
         made = make()
     if not isinstance(made, Model | nn.Module):
         raise InputError(
             f"{path}:{function} must return an nn.Module or a ww.Model, not {type(made).__name__}."
         )
-    is_named = isinstance(made, Model) and made.name != type(made.module).__name__
-    model = made if isinstance(made, Model) else libraries.from_module(made)
-    return replace(
-        model, name=model.name if is_named else f"{path.stem}:{function}", imports=imports
-    )
+    return made, imports

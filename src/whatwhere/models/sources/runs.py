@@ -17,6 +17,7 @@ from whatwhere._utils.vocabulary import WORLD
 from whatwhere.models.model import Model
 from whatwhere.models.networks.backbone import Backbone
 from whatwhere.models.networks.backbones import BACKBONES, new_backbone
+from whatwhere.models.provenance import library, of_file
 
 FORMAT = 1
 WEIGHTS = "model.safetensors"
@@ -43,8 +44,10 @@ def load_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
             # Copy: the tensors map the file, and Windows will not replace a mapped file.
             tensors = {name: file.get_tensor(name).clone() for name in names}
     except (safetensors.SafetensorError, KeyError, ValueError) as error:
+        is_foreign = isinstance(error, KeyError) and (path.parent / CONFIG).exists()
+        hint = f" If it is a model of transformers, write hf:{path.parent}." if is_foreign else ""
         raise InputError(
-            f"{path} is damaged, or was not written by whatwhere ({first_line(error)})."
+            f"{path} is damaged, or was not written by whatwhere ({first_line(error)}).{hint}"
         ) from error
     if description["format"] > FORMAT:
         raise InputError(f"{path} was written by a later whatwhere; upgrade to open it.")
@@ -101,6 +104,15 @@ def _recognises_actions(tensors: Mapping[str, Tensor], description: Mapping[str,
     return "classifier.weight" in tensors
 
 
+def _provenance(weights: Path, description: Mapping[str, Any]) -> str:
+    folder = weights.absolute().parent
+    run = folder.parent if folder.name == "snapshots" else folder
+    facts = [
+        f"{key} {description[key]}" for key in ("objective", "seed", "step") if key in description
+    ]
+    return f"the run {run.name}, {of_file(weights)}, {', '.join(facts)}, {library('whatwhere')}"
+
+
 def load_run(path: Path) -> Model:
     """Load the backbone of a run, or of one of its weights files. Its objective is not needed."""
     weights = weights_file(path)
@@ -113,15 +125,16 @@ def load_run(path: Path) -> Model:
         )
     architecture = BACKBONES[backbone_name].architecture_class(**description["architecture"])
 
-    def untrained(_seed: int = 0) -> Backbone:
-        # A run's untrained twin is its own start, whatever seed is asked for.
-        return new_backbone(backbone_name, architecture, description["seed"])
+    def untrained(seed: int) -> Backbone:
+        return new_backbone(backbone_name, architecture, seed)
 
-    backbone = untrained()
+    backbone = untrained(description["seed"])
     backbone.load_state_dict(backbone_weights(tensors))
     return replace(
         backbone.as_model(path.resolve().name if path.is_dir() else path.stem),
         untrained=untrained,
+        training_seed=description["seed"],
+        provenance=_provenance(weights, description),
         frame_rate=_frame_rate(weights, description),
         paper_input=ACTION_PAPER_INPUT if _recognises_actions(tensors, description) else {},
     )
