@@ -26,8 +26,10 @@ _LABEL_COLUMNS = (
     | labels.REPEAT_NAMES
     | labels.UNIT_NAMES
     | labels.AREA_NAMES
+    | labels.TIMING_NAMES
+    | {"index", "level_0"}
 )
-_LABEL_NAMES = _LABEL_COLUMNS | labels.ID_NAMES | {"time"}
+_LABEL_NAMES = _LABEL_COLUMNS | labels.ID_NAMES
 # Spike counts can read 0, 1, 2, 3 by chance; a longer run does not happen.
 _LONGEST_CHANCE_RUN = 8
 _CHARACTERS_AT_ONCE = 1 << 21
@@ -91,9 +93,9 @@ class Grid:
     def _reading(
         self, rows: np.ndarray, columns: np.ndarray, header: list[str] | None, side_is_labels: bool
     ) -> Reading:
-        row_labels = {
-            name: [texts[row] for row in rows] for name, texts in self.more_labels.items()
-        }
+        row_labels: Labels = {}
+        for name, texts in self.more_labels.items():
+            row_labels |= labels.line_labels(name, [texts[row] for row in rows])
         if side_is_labels:
             name = label_name(header[0]) if header else UNNAMED
             row_labels |= labels.line_labels(name, [self.side[row] for row in rows])
@@ -160,9 +162,14 @@ def mostly_values(row: list[str]) -> bool:
     return 2 * sum(map(is_value, filled)) > len(filled)
 
 
+def _names_labels(row: list[str]) -> bool:
+    """Whether it is a header such as 0, 1, 2, trial: numbered units, and a column of labels."""
+    return any(text[:1].isalpha() and label_name(text) in _LABEL_COLUMNS for text in row[1:])
+
+
 def first_values(rows: list[list[str]]) -> int | None:
     """Where the numbers begin."""
-    found = [i for i, row in enumerate(rows) if mostly_values(row)]
+    found = [i for i, row in enumerate(rows) if mostly_values(row) and not _names_labels(row)]
     # One id and one number are not "mostly" values.
     found = found or [i for i, row in enumerate(rows) if mostly_values(row[1:])]
     return found[0] if found else None

@@ -1,5 +1,6 @@
 """The sheets of Excel and OpenDocument workbooks, as the lines of a table of text."""
 
+import contextlib
 import csv
 import io
 from collections.abc import Iterable
@@ -32,13 +33,30 @@ def read_sheets(path: Path) -> dict[str, list[str]]:
             for about in workbook.sheets_metadata:
                 if about.typ != SheetTypeEnum.WorkSheet:
                     continue
-                sheet = workbook.get_sheet_by_name(about.name)
-                rows = [list(map(_as_text, row)) for row in sheet.to_python(preserve_errors=True)]
+                sheet = workbook.get_sheet_by_name(about.name, load_merged_cells=True)
+                rows = _rows(sheet)
                 if sheet.start and any(map(any, rows)):
                     sheets[about.name] = ["\n"] * sheet.start[0] + _lines(_without_margin(rows))
     except (CalamineError, OSError) as error:
         raise InputError(f"{path} cannot be read as a workbook ({first_line(error)}).") from error
     return sheets
+
+
+def _rows(sheet: Any) -> list[list[str]]:
+    """From the first filled row and column on. A cell merged over several rows is in each of them."""
+    from python_calamine import MergedCellsNotSupported
+
+    rows = [list(map(_as_text, row)) for row in sheet.to_python(preserve_errors=True)]
+    with contextlib.suppress(MergedCellsNotSupported):
+        for (top, left), (bottom, _) in sheet.merged_cell_ranges if rows else ():
+            first = top - sheet.start[0]
+            column = left - sheet.start[1]
+            if 0 <= first < len(rows) and 0 <= column < sheet.width and rows[first][column]:
+                after = first + bottom - top + 1
+                rows += [[""] * sheet.width for _ in range(after - len(rows))]
+                for row in rows[first:after]:
+                    row[column] = rows[first][column]
+    return rows
 
 
 def _as_text(cell: Any) -> str:

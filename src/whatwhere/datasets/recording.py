@@ -10,6 +10,7 @@ import pandas as pd
 from whatwhere._storage.hashing import digest
 from whatwhere._utils.arrays import FloatArray, IntArray
 from whatwhere._utils.errors import InputError
+from whatwhere.datasets.space import Space as Space
 
 type Seconds = float | FloatArray
 """A time after each trial's onset: one for all trials, or (n_trials,)."""
@@ -36,20 +37,6 @@ class TimeCourse(Protocol):
 
     def describe(self, start: Seconds, stop: Seconds) -> str:
         """A sentence for `check`: how long these windows are, and how much they cover."""
-
-
-@dataclass(frozen=True)
-class Space:
-    """Where each unit lies: in a volume, or on fsaverage's surface."""
-
-    index: IntArray
-    """(n_units,) into the flattened `shape`."""
-    shape: tuple[int, ...]
-    """(X, Y, Z); or (2, n_vertices), the left hemisphere first."""
-    outline: IntArray
-    """(n_units,) the number of each unit's stream, for drawing borders; 0 for none."""
-    affine: FloatArray | None = None
-    """(4, 4) from a volume's voxels to millimetres."""
 
 
 @dataclass(frozen=True)

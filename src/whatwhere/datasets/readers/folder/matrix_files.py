@@ -89,6 +89,20 @@ def chosen_numbers(stack: MatrixStack, wanted: Sequence[str]) -> IntArray:
     return np.array(named or range(len(stack)), np.int64)
 
 
+def variables_by_area(path: Path, wanted: Sequence[str]) -> dict[str, str]:
+    """Of a file that has a variable for each area, such as EVC_RDMs and IT_RDMs; else nothing."""
+    if path.suffix.lower() in tables.SUFFIXES:
+        return {}
+    found = {}
+    for name in read_array_file(path).candidates((), _ID_NAMES):
+        parts = re.fullmatch(r"(\w+)_rdms?(_\w+)?", name, re.IGNORECASE)
+        if parts:
+            found[parts[1] + (parts[2] or "")] = name
+    if len(found) < 2:
+        return {}
+    return {area: name for area, name in found.items() if not wanted or name in wanted}
+
+
 def open_stack(
     path: Path,
     wanted: Sequence[str] = (),

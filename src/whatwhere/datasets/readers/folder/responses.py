@@ -6,8 +6,9 @@ from pathlib import Path
 import numpy as np
 
 from whatwhere._io import array_files
-from whatwhere._io.labelled_arrays import with_numbering
-from whatwhere._io.labels import NUMBERING, UNIT_NAMES, Labels, are_numbers
+from whatwhere._io.labelled_arrays import as_responses, with_numbering
+from whatwhere._io.labels import NUMBERING, TIMING_NAMES, UNIT_NAMES, Labels, are_numbers
+from whatwhere._io.large_arrays import AnyArray, LargeNpy
 from whatwhere._io.tables import Table
 from whatwhere._utils.errors import InputError, some
 from whatwhere.datasets.labels import Join, join, join_trials
@@ -18,13 +19,14 @@ from whatwhere.datasets.readers.folder.trial_times import RecordedSpan, read_tim
 from whatwhere.datasets.recording import Recording
 from whatwhere.datasets.stimuli.collect import Stimulus
 from whatwhere.datasets.stimuli.ids import StimulusIndex
+from whatwhere.datasets.stored_rows import StoredRows
 from whatwhere.datasets.traces import Traces
 
 
 class ResponsesReader:
     """responses.npy and its kin. With times.csv beside it, it holds continuous traces."""
 
-    expected = f"one file named responses, ending in {some(array_files.SUFFIXES, 8)}"
+    expected = f"one file named responses, ending in {some(array_files.SUFFIXES, 9)}"
     tables = ("trials", "units", "times")
 
     def files(self, folder: Path) -> list[Path]:
@@ -45,26 +47,31 @@ class ResponsesReader:
         rows = _sample_axis(path, times_path, len(times))
         values, account = read_responses(path, rows, units, subject.options, subject.cache)
         subject.understood.append(account)
-        recorded = RecordedSpan(times[0], times[-1], np.median(np.diff(times)))
-        around = functools.partial(Traces, values, times)
+        around = functools.partial(Traces, _by_samples(values), times)
+        recorded = RecordedSpan.of_samples(times)
         recording = subject.from_time_course(around, recorded, subject.unit_table())
-        _check_empty_windows(subject, recording)
+        as_responses(recording.responses, path)  # Refuses infinite values.
         return recording
 
 
-def _check_empty_windows(subject: SubjectFolder, recording: Recording) -> None:
-    assert isinstance(recording.time_course, Traces)
-    n_samples = np.diff(recording.time_course.sample_ranges(*recording.window_bounds))
-    n_empty = np.count_nonzero(n_samples == 0)
-    if n_empty > len(n_samples) / 2:
-        raise InputError(
-            f"Most trials of {subject.trials.path} hold no sample; onsets and times must both be "
-            "in seconds."
-        )
-    if n_empty:
-        subject.notes.append(
-            f"{subject.path.name}: {n_empty:,} trials hold no sample and are left out."
-        )
+def _by_samples(values: AnyArray) -> AnyArray | StoredRows:
+    """Where a large file keeps each sample's units together, only the windows need be read."""
+    raw = values.raw if isinstance(values, LargeNpy) else None
+    if not isinstance(values, LargeNpy) or raw is None or raw.is_fortran != values.transposed:
+        return values
+    if isinstance(raw.source, Path):
+        return StoredRows.in_file(raw.source, raw.offset, values.shape, raw.dtype)
+    return StoredRows(raw.source, raw.offset, values.shape, raw.dtype)
+
+
+def _same_spelling(labels: Labels) -> Labels:
+    """The onset 1.50 is the onset 1.5."""
+    return {
+        name: [f"{float(text):.9g}" for text in texts]
+        if name in TIMING_NAMES and are_numbers(texts)
+        else texts
+        for name, texts in labels.items()
+    }
 
 
 def _columns(table: Table) -> Labels:
@@ -74,13 +81,15 @@ def _columns(table: Table) -> Labels:
 
 
 def _trial_axis(responses: Path, trials: Table, shown: list[Stimulus]) -> Axis:
-    columns = _columns(trials)
+    columns = _same_spelling(_columns(trials))
 
     def join_rows(labels: Labels) -> Join | None:
         position_of = {stimulus: row for row, stimulus in enumerate(dict.fromkeys(shown))}
         positions = np.array([position_of[stimulus] for stimulus in shown])
         index = StimulusIndex(list(position_of))
-        return join_trials(labels, columns, positions, index, (responses, trials.path))
+        return join_trials(
+            _same_spelling(labels), columns, positions, index, (responses, trials.path)
+        )
 
     return Axis(trials.path, "trial", len(trials), columns, join_rows)
 
