@@ -1,17 +1,16 @@
-"""The words of a comparison's report: the sentence that opens it, and its methods paragraph."""
+"""The methods text of a comparison."""
 
+import itertools
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-import pandas as pd
-
 from whatwhere._utils import references
 from whatwhere.comparison.method import method_of
-from whatwhere.results.parts import Methods, counted, in_words, p_value
+from whatwhere.results.parts import Methods, counted, in_words
 from whatwhere.results.result import Result
-from whatwhere.results.style import METRIC_LABELS
 
-ALPHA = 0.05
+_MANY_TIES = 0.05
+"""The share of tied pairs from which tau-b exceeds tau-a by more than 2.5%."""
 _READOUTS = {
     "full": "whole",
     "pooled": "averaged over space, time and tokens",
@@ -25,131 +24,76 @@ def is_contiguous(settings: Mapping[str, Any]) -> bool:
     return bool(settings["movie"] or settings.get("contiguous"))
 
 
-def finding(result: Result) -> str:
-    """Say which models lead where, and how sure that is."""
-    summary = result.tables["summary"].dropna(subset="score")
-    if summary.empty:
-        return "There are too few stimuli for a held-out score, so no model can be said to match."
-    settings = result.record["settings"]
-    best = summary.loc[summary.groupby("area", sort=False)["score"].idxmax()]
-    if settings.get("drift") and best["p"].isna().all():
-        return (
-            "The responses drift or carry over between trials, and the order of trials ties the "
-            "stimuli to time, so no score can be tested or taken as evidence of tuning."
-        )
-    if (summary["p"] > ALPHA).all():
-        level = "what drift along the order of trials gives" if settings.get("drift") else "chance"
-        return f"No model scores above {level} in {_which_areas(best, len(best))}."
-
-    wins = best["model"].value_counts(sort=False).sort_values(ascending=False, kind="stable")
-    leaders = "; ".join(
-        _leader_clause(result, best[best["model"] == model], len(best)) for model in wins.index[:2]
-    )
-    method = method_of(result)
-    if not method.held_out:
-        return f"{method.preface}, {leaders}."
-    if best["p"].isna().all():
-        return f"{leaders}; but the data are too few to test that."
-    return f"{leaders}{_interaction_clause(result.tables['interactions'])}."
-
-
-def _leader_clause(result: Result, won: pd.DataFrame, n_areas: int) -> str:
-    """Of one model. `won` holds its summary's rows in the areas where it scores highest."""
-    model = won["model"].iloc[0]
-    metric = won["metric"].iloc[0]
-    lowest = f"{won['score'].min():.2f}"
-    highest = f"{won['score'].max():.2f}"
-    scores = lowest if lowest == highest else f"{lowest} to {highest}"
-    is_alone = len(result.record["models"]) == 1
-    verb = "matches" if is_alone else "scores highest in"
-    areas = _which_areas(won, n_areas)
-    clause = f"{model} {verb} {areas} ({METRIC_LABELS.get(metric, metric)} {scores})"
-    if won["p"].isna().all():
-        return clause
-
-    above_chance = won[won["p"] <= ALPHA]
-    if above_chance.empty:
-        clause = f"{model} is not above chance in {areas}"
-        return clause if is_alone else f"{clause}, where it scores highest"
-    if not is_alone:
-        contrasts = result.tables["contrasts"]
-        return clause + _lead_clause(contrasts, model, above_chance, len(won), n_areas)
-    if len(above_chance) < len(won):
-        return f"{clause}, above chance in {_which_areas(above_chance, n_areas)}"
-    return f"{clause}, above chance"
-
-
-def _which_areas(rows: pd.DataFrame, n_areas: int) -> str:
-    if len(rows) <= 3:
-        return in_words(rows["area"])
-    if len(rows) == n_areas:
-        return f"all {n_areas} areas"
-    return f"{len(rows)} of {n_areas} areas"
-
-
-def _lead_clause(
-    contrasts: pd.DataFrame, leader: str, above_chance: pd.DataFrame, n_won: int, n_areas: int
-) -> str:
-    """Of whether the `leader` is ahead of the rest, in the areas where it is `above_chance`."""
-    has_leader = (contrasts["model_a"] == leader) | (contrasts["model_b"] == leader)
-    tests = contrasts[has_leader & contrasts["area"].isin(above_chance["area"])]
-    if tests["p"].isna().all():
-        return ", but the data are too few to test its lead"
-    beats_all = (tests["p_adjusted"] <= ALPHA).groupby(tests["area"]).all()
-    ahead = above_chance[above_chance["area"].isin(beats_all.index[beats_all])]
-    if ahead.empty:
-        return ", but is not reliably ahead of every other model"
-    if len(ahead) == n_won:
-        return ", reliably ahead of every other model"
-    return f", reliably ahead of every other model in {_which_areas(ahead, n_areas)}"
-
-
-def _interaction_clause(interactions: pd.DataFrame) -> str:
-    tested = interactions.dropna(subset="p")
-    if tested.empty:
-        return ""
-    row = tested.loc[tested["p"].idxmin()]
-    if row["p_adjusted"] > ALPHA:
-        return "; no lead differs reliably between dorsal and ventral areas"
-    more_dorsal = row["a"] if row["difference"] > 0 else row["b"]
-    other = row["b"] if row["difference"] > 0 else row["a"]
-    return (
-        f"; relative to {other}, {more_dorsal} does better in dorsal than in ventral areas "
-        f"(adjusted {p_value(row['p_adjusted'])})"
-    )
+def models_with_ties(result: Result) -> list[str]:
+    """List the matrix models whose ties give them an advantage, under tau-b, over other models."""
+    models = result.record["models"]
+    tied = [name for name, model in models.items() if model.get("ties", 0) >= _MANY_TIES]
+    is_tau_b = result.record["settings"]["metric"] == "tau-b"
+    return tied if is_tau_b and len(tied) < len(models) else []
 
 
 def methods(result: Result) -> Methods:
-    """Write the methods paragraph: the data and models, the method's part, and the inference."""
+    """Write three paragraphs: the data and models, the method's part, and the inference."""
     record = result.record
     method = method_of(result)
     scoring = method.methods_text(result)
-    sentences = [*_data_sentences(result), scoring.text]
+    paragraphs = [list(data_sentences(result)), [scoring.text]]
     cited = [*scoring.references, *record["dataset"]["citations"]]
-    cited += [model["citation"] for model in record["models"].values()]
+    models = [*record["models"].values(), *record.get("given", {}).values()]
+    cited += [model["citation"] for model in models]
+    tied = models_with_ties(result)
+    if tied:
+        paragraphs[1].append(
+            f"τ-b favours models with many tied dissimilarities ({in_words(tied)}); for comparing "
+            "those with other models, τ-a is to be preferred (Nili et al., 2014)."
+        )
+        cited.append(references.NILI)
     if method.held_out:
-        sentences += _inference_sentences(result, method.ratio_scale)
+        paragraphs.append(list(_inference_sentences(result, method.ratio_scale)))
         cited += _inference_references(result)
-    return Methods(" ".join(sentences), sorted({source for source in cited if source}))
+    text = "\n\n".join(" ".join(sentences) for sentences in paragraphs if sentences)
+    return Methods(text, sorted({source for source in cited if source}))
 
 
-def _data_sentences(result: Result) -> Iterator[str]:
-    record = result.record
-    settings = record["settings"]
-    dataset = record["dataset"]
-    models = in_words(_describe_model(name, model) for name, model in record["models"].items())
-    responses = "simulated responses" if dataset["simulated"] else "responses"
-    areas = in_words(result.tables["summary"]["area"].unique())
-    subjects = counted(len(dataset["subjects"]), "subject")
-    if settings["movie"]:
+def describe_sample(result: Result) -> str:
+    """As in "15 subjects, 92 stimuli"."""
+    dataset = result.record["dataset"]
+    if result.record["settings"].get("movie"):
         stimuli = counted(dataset["n_stimuli"], "movie block")
     else:
         stimuli = counted(dataset["n_stimuli"], "stimulus", "stimuli")
+    return f"{counted(len(dataset['subjects']), 'subject')}, {stimuli}"
+
+
+def data_sentences(result: Result) -> Iterator[str]:
+    """Say what was compared with what: the data, the response window, and each model's origin."""
+    record = result.record
+    settings = record["settings"]
+    dataset = record["dataset"]
+    responses = "simulated responses" if dataset["simulated"] else "responses"
+    areas = ""
+    if "area" in result.main_table:
+        areas = f" of {in_words(result.main_table['area'].unique())}"
     yield (
-        f"We compared {models} with {responses} of {areas} ({subjects}, {stimuli}), "
-        f"using whatwhere {record['versions']['whatwhere']} with seed {record['seed']}."
+        f"We compared {counted(len(record['models']), 'model')} with {responses}{areas} "
+        f"({describe_sample(result)}), using whatwhere {record['versions']['whatwhere']} with "
+        f"seed {record['seed']}."
     )
-    yield f"Stimuli were resized bilinearly, and layers were read {_READOUTS[settings['readout']]}."
+    yield from window_sentences(dataset)
+    noun = "model was" if len(record["models"]) == 1 else "models were"
+    yield f"The {noun} {_describe_models(record['models'])}."
+    if settings.get("given"):
+        given = (
+            _describe_models(record["given"])
+            if record.get("given")
+            else in_words(settings["given"])
+        )
+        yield f"Each was scored by what it adds to {given}."
+    if any(model["input"] for model in record["models"].values()):
+        readout = _READOUTS[settings["readout"]]
+        yield f"Stimuli were resized bilinearly, and layers were read {readout}."
+    if record.get("failed"):
+        yield f"We left out {in_words(record['failed'])}, which could not be scored."
     if settings.get("independent") and not settings["movie"]:
         yield (
             "The stimuli were declared independent (no movie, and trials not listed in the order "
@@ -157,16 +101,55 @@ def _data_sentences(result: Result) -> Iterator[str]:
         )
 
 
-def _describe_model(name: str, model: Mapping[str, Any]) -> str:
+def window_sentences(dataset: Mapping[str, Any]) -> Iterator[str]:
+    """State each response window in the record of a `dataset`."""
+    windows = dataset.get("windows", [])
+    for window in windows:
+        whose = f" of {in_words(window['subjects'])}"
+        if len(windows) == 1 and len(window["subjects"]) == len(dataset["subjects"]):
+            whose = ""
+        varies = " (medians, as the window varied between trials)" if window["varies"] else ""
+        yield (
+            f"Responses{whose} were averaged from {window['start']:g} to {window['stop']:g} s "
+            f"after onset{varies}."
+        )
+
+
+def _describe_models(models: Mapping[str, Mapping[str, Any]]) -> str:
+    """List the models with their origins. Neighbours that share an input have it stated once."""
+    parts = []
+    for shared, alike in itertools.groupby(models, lambda name: _describe_input(models[name])):
+        origins = {name: _describe_origin(models[name]) for name in alike}
+        if len(origins) == 1:
+            ((name, origin),) = origins.items()
+            details = "; ".join(filter(None, [origin, shared]))
+            parts.append(f"{name} ({details})")
+        else:
+            named = [f"{name} ({origin})" if origin else name for name, origin in origins.items()]
+            parts.append(f"{in_words(named)} (each with {shared})")
+    return "; ".join(parts[:-1]) + f"; and {parts[-1]}" if len(parts) > 1 else parts[0]
+
+
+def _describe_origin(model: Mapping[str, Any]) -> str:
+    members = model.get("members")
+    if not members:
+        return model.get("provenance", "")
+    origins = [member.get("provenance") or name for name, member in members.items()]
+    return f"a group of {counted(len(members), 'seed')}: {' | '.join(origins)}"
+
+
+def _describe_input(model: Mapping[str, Any]) -> str:
+    if model.get("role") == "matrix":
+        return "a dissimilarity for each pair of stimuli"
     layers = counted(len(model["layers"]), "layer")
     shown = model["input"]
     if not shown:
-        return f"{name} ({layers} of given features)"
+        return f"{layers} of given features"
     size = f"{shown['size'][0]} \N{MULTIPLICATION SIGN} {shown['size'][1]} pixels"
     pixels = f"{_describe_frames(shown)}{size}{_FITS[shown['fit']]}{_describe_scaling(shown)}"
     if "depth" in model:
-        return f"{name} ({layers}; {pixels}; depth from {model['depth']})"
-    return f"{name} ({layers}; {pixels})"
+        return f"{layers}; {pixels}; depth from {model['depth']}"
+    return f"{layers}; {pixels}"
 
 
 def _describe_frames(shown: Mapping[str, Any]) -> str:
@@ -202,9 +185,17 @@ def _inference_sentences(result: Result, ratio_scale: str) -> Iterator[str]:
     """One for each kind of interval or test that the tables hold."""
     settings = result.record["settings"]
     tables = result.tables
-    if tables["summary"]["low"].notna().any():
+    # With fixed stimuli, the method's text gives its own intervals and tests.
+    resampled = not settings.get("fixed_stimuli")
+    if resampled and tables["summary"]["low"].notna().any():
         yield _interval_sentence(result)
-    if tables["summary"]["p"].notna().any():
+        if "seeds" in tables:
+            yield (
+                "Seeds were a random factor beside stimuli and subjects: the variance between seeds "
+                "(with Welch's degrees of freedom) was joined to the rest by Banerjee's (1961) "
+                "conservative interval."
+            )
+    if resampled and tables["summary"]["p"].notna().any():
         if is_contiguous(settings):
             null = (
                 f"{settings['null_draws']} shifts of the model past a central window of the "
@@ -213,12 +204,18 @@ def _inference_sentences(result: Result, ratio_scale: str) -> Iterator[str]:
         else:
             null = f"{settings['null_draws']:,} permutations of the stimuli"
         yield f"Scores were tested against chance, one-sided, with {null}."
-    if tables["contrasts"]["p"].notna().any():
+    if resampled and tables["contrasts"]["p"].notna().any():
         shifts = " and against their own shift null" if is_contiguous(settings) else ""
         yield (
             "Differences between models were paired, tested two-sided against the variance over "
             f"half-samples{shifts}, and adjusted for the false discovery rate (Benjamini and "
             "Hochberg, 1995)."
+        )
+    yield from _choice_of_contrasts(settings)
+    if "twins" in tables and tables["twins"]["p"].notna().any():
+        yield (
+            "Each network was tested in the same way against its untrained twin, the same "
+            "architecture and input with its initial weights, and those tests were adjusted together."
         )
     if tables["interactions"]["p"].notna().any():
         scale = f"on the scale of {ratio_scale}, " if ratio_scale else ""
@@ -235,6 +232,16 @@ def _inference_sentences(result: Result, ratio_scale: str) -> Iterator[str]:
         yield (
             "Responses depended on neighbouring trials, in an order that tied the stimuli to time, "
             "so no interval is given and no noise ceiling was estimated."
+        )
+
+
+def _choice_of_contrasts(settings: Mapping[str, Any]) -> Iterator[str]:
+    if settings.get("reference"):
+        yield f"Each model was tested against {settings['reference']} only."
+    elif settings.get("contrasts") == "leader":
+        yield (
+            "Each model was tested against an area's best only, with the adjustment counting all "
+            "pairs."
         )
 
 
@@ -256,6 +263,8 @@ def _interval_sentence(result: Result) -> str:
 
 
 def _generalises_to_subjects(result: Result) -> bool:
+    if result.record["settings"].get("fixed_stimuli"):
+        return False
     return bool(result.tables["summary"]["n_subjects"].max() > 2)
 
 

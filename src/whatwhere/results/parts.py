@@ -45,10 +45,10 @@ class Methods:
     references: Sequence[str] = field(default_factory=list)
 
 
-def in_words(names: Iterable[object]) -> str:
+def in_words(names: Iterable[object], conjunction: str = "and") -> str:
     """Join names as in "a, b and c"."""
     *others, last = map(str, names)
-    return f"{', '.join(others)} and {last}" if others else last
+    return f"{', '.join(others)} {conjunction} {last}" if others else last
 
 
 def few_in_words(names: Iterable[object], limit: int = 3) -> str:

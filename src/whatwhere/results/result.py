@@ -41,6 +41,7 @@ KINDS: Registry[type[Result]] = Registry(
         "seeds": "whatwhere.comparison.streams.result:SeedSplits",
         "training": "whatwhere.comparison.streams.result:ScoresOverTraining",
         "probe": "whatwhere.probes.linear.result:LinearProbe",
+        "tuning": "whatwhere.probes.tuning.result:Tuning",
         "correspondence": "whatwhere.probes.correspondence.result:Correspondence",
         "specialisation": "whatwhere.probes.specialisation.result:Specialisation",
         "prediction": "whatwhere.probes.prediction.result:Prediction",

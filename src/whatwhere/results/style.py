@@ -14,9 +14,9 @@ PAGE_WIDTH = 7.1
 """Inches: two columns of most journals."""
 PHONE_WIDTH = 3.6
 GREY = "#6b6b6b"
-PALE_GREY = "#dcdcdc"
+PALE_GREY = "#e2e2e2"
 BLUE = "#0072B2"
-PALE_BLUE = "#8fbfdd"
+PALE_BLUE = "#74b0d6"
 VERMILION = "#D55E00"
 RC: dict[Any, Any] = {
     "font.size": 8,
@@ -32,6 +32,9 @@ RC: dict[Any, Any] = {
     "lines.markersize": 3.5,
     "legend.frameon": False,
     "legend.fontsize": 7,
+    "legend.handlelength": 1.7,
+    "legend.handletextpad": 0.5,
+    "legend.columnspacing": 1.4,
     "figure.labelsize": 8,
     "text.parse_math": False,
     "text.usetex": False,
@@ -99,11 +102,14 @@ def panels(
 
 def legend(figure: Figure, entries: dict[str, Artist]) -> None:
     """Put a legend above the panels, in as many columns as fit. `entries` are by label."""
-    characters_per_line = figure.get_figwidth() * 15
-    # A column also holds the marker and a gap, which are about seven characters wide.
-    characters_per_column = max(map(len, entries)) + 7
-    n_fitting = int(characters_per_line // characters_per_column)
-    n_columns = max(1, min(len(entries), n_fitting))
+    characters_per_line = figure.get_figwidth() * 17
+    lengths = np.array([len(label) for label in entries])
+    for n_rows in range(1, len(entries) + 1):
+        n_columns = math.ceil(len(entries) / n_rows)
+        # A column also holds the marker and a gap, which are about seven characters wide.
+        widths = [column.max() + 7 for column in np.array_split(lengths, n_columns)]
+        if sum(widths) <= characters_per_line:
+            break
     figure.legend(
         list(entries.values()), list(entries), loc="outside upper center", ncols=n_columns
     )

@@ -1,7 +1,6 @@
 """What was understood of a data set, and what is wrong with it, without running a model."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,27 +8,26 @@ import pandas as pd
 
 from whatwhere._storage.cache import Cache, open_cache
 from whatwhere._storage.memory import Budget
+from whatwhere._utils.arrays import generator
 from whatwhere._utils.errors import InputError
 from whatwhere._utils.progress import progress_bar
+from whatwhere.comparison.checking import alignment, time_course
+from whatwhere.comparison.checking.result import Checked
+from whatwhere.comparison.checking.sample import UnitSample
 from whatwhere.comparison.dependence import measure_dependence
+from whatwhere.comparison.record import dataset_record
 from whatwhere.comparison.rsa.brain_matrices import BrainMatrices, SubjectArea
 from whatwhere.comparison.rsa.ceilings import agreement_across_repeats
-from whatwhere.datasets.dataset import Dataset
+from whatwhere.datasets.dataset import Dataset, Recording
 from whatwhere.datasets.load import load_dataset
 from whatwhere.datasets.stimuli.collect import Stimulus, describe_stimuli, read_frames
-from whatwhere.results.result import Folder
+from whatwhere.results.record import base_record
+from whatwhere.results.result import Folder, check_output
+from whatwhere.results.tables import table_of
+from whatwhere.stats import ceiling
 
-
-@dataclass(frozen=True)
-class Checked:
-    """What `check` found."""
-
-    table: pd.DataFrame
-    """For each subject and area: stimuli, units, repeats, and tau-b between halves of the repeats."""
-    notes: list[str]
-    """Which files and variables were read, what was joined by what, and what was left out."""
-    faults: list[str]
-    """Stimuli that cannot be read."""
+_MAX_TIME_COURSES = 6
+"""Subjects whose time course is drawn. Each takes many passes over its recording."""
 
 
 def check(
@@ -40,6 +38,7 @@ def check(
     seed: int = 0,
     memory: str | int | None = None,
     cache: bool = True,
+    out: Folder | None = None,
     **options: Any,
 ) -> Checked:
     """Say what was understood of a data set, and read every stimulus, without running a model.
@@ -53,11 +52,13 @@ def check(
     areas
         Only these areas. By default all.
     seed
-        For the halves of the repeats.
+        For the halves of the repeats, and the shuffled trials.
     memory
         A budget such as "8GB". By default half of what is free.
     cache
         Keep the reliabilities on disk, so that a later call need not work them out again.
+    out
+        A folder for a page that draws the trial order, the reliabilities and the time course.
     **options
         For the data set's reader; see `load_dataset`.
 
@@ -65,6 +66,7 @@ def check(
     -------
     Checked
         A `table` of subjects and areas, `notes`, and the `faults` of stimuli that cannot be read.
+        Its `doubts` are the notes on data that look misaligned, and `plot()` draws its figures.
 
     Examples
     --------
@@ -78,11 +80,87 @@ def check(
     >>> checked.faults
     []
     """
+    check_output(out)
     store = open_cache(cache)
     data = load_dataset(dataset, subjects=subjects, areas=areas, cache=store, **options)
     brain = BrainMatrices(data, measure_dependence(data, cache=store), seed, Budget(memory))
-    table = pd.DataFrame([_row(brain, entry, store) for entry in brain.subject_areas])
-    return Checked(table, list(_notes(brain)), _unreadable(data.stimuli))
+    table = _with_agreement(brain, [_row(brain, entry, store) for entry in brain.subject_areas])
+    doubts, courses = _look_for_misalignment(data, seed)
+    doubts += alignment.subjects_apart(table)
+
+    understood = [*data.understood, *describe_stimuli(data.stimuli)]
+    sentences = [doubt.sentence for doubt in doubts]
+    record = base_record(seed, [*understood, *_notes(brain), *sentences])
+    record["settings"] = brain.dependence.settings()
+    record["dataset"] = dataset_record(data)
+    record["understood"] = understood
+    record["doubts"] = sentences
+    record["misaligned"] = sorted({name for doubt in doubts for name in doubt.misaligned})
+    record["faults"] = _unreadable(data.stimuli)
+    tables = {"table": table, "trials": _trial_table(data), "time_course": courses}
+    return Checked(tables, record).saved_to(out)
+
+
+def _recordings(dataset: Dataset) -> dict[str, Recording]:
+    return {name: each for name, each in dataset.subjects.items() if isinstance(each, Recording)}
+
+
+def _look_for_misalignment(
+    dataset: Dataset, seed: int
+) -> tuple[list[alignment.Doubt], pd.DataFrame]:
+    """Give the doubts about every recording, and the table of time courses."""
+    recordings = _recordings(dataset)
+    doubts: list[alignment.Doubt] = []
+    courses: list[pd.DataFrame] = []
+    with progress_bar("Checking alignment", len(recordings)) as progress:
+        for name, recording in recordings.items():
+            sample = UnitSample(recording, generator(seed, "alignment"))
+            doubts += alignment.doubts(name, sample)
+            if recording.time_course and len(courses) < _MAX_TIME_COURSES:
+                courses.append(time_course.binned(name, sample))
+            progress.update()
+    if not courses:
+        return doubts, table_of([], "subject area", "time response reliability")
+    return doubts, pd.concat(courses, ignore_index=True)
+
+
+def _trial_table(dataset: Dataset) -> pd.DataFrame:
+    labels = np.array([stimulus.label for stimulus in dataset.stimuli])
+    parts = []
+    for name, recording in _recordings(dataset).items():
+        used = np.flatnonzero(recording.stimulus >= 0)
+        columns = {
+            "subject": name,
+            "trial": used + 1,
+            "stimulus": labels[recording.stimulus[used]],
+            "number": recording.stimulus[used] + 1,
+            "onset": np.nan,
+        }
+        if "onset" in recording.trials:
+            columns["onset"] = recording.trials["onset"].to_numpy(float)[used]
+        parts.append(pd.DataFrame(columns))
+    if not parts:
+        return table_of([], "subject stimulus", "trial number onset")
+    return pd.concat(parts, ignore_index=True)
+
+
+def _with_agreement(brain: BrainMatrices, rows: list[dict[str, Any]]) -> pd.DataFrame:
+    """Make the table. A subject without repeats gets its agreement with the area's others."""
+    row_of = {(row["subject"], row["area"]): row for row in rows}
+    for area in brain.areas:
+        subset = brain.in_area(area)[0].first_subset
+        entries = [entry for entry in brain.in_area(area) if subset in entry.matrices]
+        lacking = [
+            np.isnan(row_of[entry.subject, area].get("reliability", np.nan)) for entry in entries
+        ]
+        if len(entries) < 2 or not any(lacking):
+            continue
+        matrices = [entry.matrices[subset].padded() for entry in entries]
+        agreements = ceiling.between_subject_ceilings(matrices, "tau-b")
+        for entry, agreement, lacks in zip(entries, agreements, lacking, strict=True):
+            if lacks:
+                row_of[entry.subject, area]["agreement"] = agreement
+    return pd.DataFrame(rows)
 
 
 def _row(brain: BrainMatrices, entry: SubjectArea, cache: Cache) -> dict[str, object]:
@@ -105,8 +183,6 @@ def _row(brain: BrainMatrices, entry: SubjectArea, cache: Cache) -> dict[str, ob
 
 def _notes(brain: BrainMatrices) -> Iterator[str]:
     dataset = brain.dataset
-    yield from dataset.understood
-    yield from describe_stimuli(dataset.stimuli)
     yield from dataset.notes
     yield from brain.dependence.notes
     yield from brain.notes

@@ -1,0 +1,72 @@
+"""A sample of one subject's units, and how well their repeats agree under any labelling."""
+
+import numpy as np
+
+from whatwhere._utils.arrays import FloatArray, IntArray
+from whatwhere.datasets.recording import Recording, Responses
+from whatwhere.stats.repeats import sum_by_stimulus
+
+MAX_UNITS = 1000
+"""Of a subject, shared out among its areas. More would cost time and change nothing."""
+_MIN_UNITS_PER_AREA = 25
+_N_SHUFFLES = 40
+
+
+class UnitSample:
+    """Evenly spaced units of each area. Every array of areas ends with all of them together."""
+
+    def __init__(self, recording: Recording, rng: np.random.Generator) -> None:
+        self.recording = recording
+        self.areas = [area for area, units in recording.areas.items() if len(units)]
+        limit = max(_MIN_UNITS_PER_AREA, MAX_UNITS // len(self.areas))
+        sampled = [_evenly_spaced(recording.areas[area], limit) for area in self.areas]
+        self._units = np.unique(np.concatenate(sampled))
+        self._columns = [np.searchsorted(self._units, units) for units in sampled]
+        self._columns.append(np.arange(len(self._units)))
+
+        stimulus = recording.stimulus
+        self.has_repeats = np.sum(np.bincount(stimulus[stimulus >= 0]) > 1) > 1
+        self.z_scores = z_scored(self.read(recording.responses))
+        """(n_trials, n_units)"""
+        self.as_given = self.reliability(self.z_scores, stimulus)
+        """(n_areas + 1,)"""
+        n_shuffles = _N_SHUFFLES if self.has_repeats else 1
+        shuffled = [
+            self.reliability(self.z_scores, rng.permutation(stimulus)) for _ in range(n_shuffles)
+        ]
+        self.chance = np.mean(shuffled, axis=0)
+        self.error = np.std(shuffled, axis=0)
+        """(n_areas + 1,) The standard deviation of the reliability of shuffled trials."""
+
+    def read(self, responses: Responses) -> FloatArray:
+        """(n_trials, n_units) of the sampled units."""
+        return np.asarray(responses[:, self._units], np.float32)
+
+    def by_area(self, values: FloatArray) -> FloatArray:
+        """From (n_units,) to the (n_areas + 1,) means of those that are known."""
+        return np.array([mean_of_recorded(values[columns]) for columns in self._columns])
+
+    def reliability(self, z_scores: FloatArray, stimulus: IntArray) -> FloatArray:
+        """(n_areas + 1,) The units' mean correlation between two trials of the same stimulus."""
+        total, count = sum_by_stimulus(z_scores, stimulus, self.recording.stimulus.max() + 1)
+        squares = np.nansum(z_scores[stimulus >= 0] ** 2, axis=0, dtype=float)
+        products = np.sum(total**2, axis=0, dtype=float) - squares
+        n_pairs = np.sum(count * (count - 1), axis=0, dtype=float)
+        return self.by_area(products / np.where(n_pairs > 0, n_pairs, np.nan))
+
+
+def z_scored(responses: FloatArray) -> FloatArray:
+    """Standardise each unit of (n_trials, n_units). A constant one becomes NaN."""
+    centred = responses - mean_of_recorded(responses).astype(responses.dtype)
+    deviation = np.sqrt(mean_of_recorded(centred**2)).astype(responses.dtype)
+    return centred / np.where(deviation > 0, deviation, np.nan)
+
+
+def mean_of_recorded(values: FloatArray) -> FloatArray:
+    """Average over the first axis, passing over NaN; NaN where there is nothing else."""
+    n_recorded = np.sum(~np.isnan(values), axis=0)
+    return np.nansum(values, axis=0, dtype=float) / np.where(n_recorded > 0, n_recorded, np.nan)
+
+
+def _evenly_spaced(units: IntArray, limit: int) -> IntArray:
+    return units[np.linspace(0, len(units) - 1, min(limit, len(units))).astype(int)]
