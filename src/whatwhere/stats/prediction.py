@@ -58,7 +58,28 @@ class Draws:
         true = (true - mean) / deviation
         predicted = (predicted - mean) / deviation
         resampled = members.astype(np.float64) @ self._resampled_r2(true, predicted).T
+        return resampled, self._summed_null(true, predicted, members)
 
+    def summed_gain(
+        self, true: FloatArray, before: FloatArray, after: FloatArray, members: BoolArray
+    ) -> tuple[FloatArray, FloatArray]:
+        """As `summed_r2`, for the R^2 of the predictions `after` less that of those `before`.
+
+        A null draw leaves `before` with its stimuli, and moves only what `after` adds to it.
+        """
+        mean = true.mean(axis=0)
+        deviation = true.std(axis=0)
+        true, before, after = ((values - mean) / deviation for values in (true, before, after))
+        gain = self._resampled_r2(true, after) - self._resampled_r2(true, before)
+        residual = true - before
+        with_added = self._summed_null(residual, after - before, members)
+        without = self._summed_null(residual, np.zeros_like(before), members)
+        return members.astype(np.float64) @ gain.T, with_added - without
+
+    def _summed_null(
+        self, true: FloatArray, predicted: FloatArray, members: BoolArray
+    ) -> FloatArray:
+        """(n_areas, n_null), for z-scored responses."""
         null = np.zeros((len(members), self.n_null))
         if self.n_null:
             # Units that are in the same areas are multiplied once.
@@ -66,7 +87,7 @@ class Draws:
             for index, areas in enumerate(memberships):
                 units = group == index
                 null[areas] += self._null_r2(true[self._window][:, units], predicted[:, units])
-        return resampled, null
+        return null
 
     def _resampled_r2(self, true: FloatArray, predicted: FloatArray) -> FloatArray:
         """(n_resamples, n_units), for z-scored `true`."""

@@ -5,12 +5,17 @@ from dataclasses import dataclass
 
 from whatwhere._utils import references
 from whatwhere._utils.errors import InputError
-from whatwhere._utils.vocabulary import FROM_REPEATS
+from whatwhere.comparison.encoding.given import GivenScorer
 from whatwhere.comparison.encoding.scorer import EncodingScorer
 from whatwhere.comparison.method import Job, Method
 from whatwhere.datasets.dataset import Dataset
 from whatwhere.results.parts import Methods, Section
 from whatwhere.results.result import Result
+
+BANDED_RIDGE = (
+    "banded ridge regression, with a cross-validated penalty for each model and unit (Dupré la Tour "
+    "et al., 2022)"
+)
 
 
 @dataclass(frozen=True)
@@ -28,7 +33,7 @@ class Encoding(Method):
             raise InputError(f"Encoding is scored by r2, not {self.metric}; leave the metric out.")
 
     def prepare(self, dataset: Dataset, job: Job) -> EncodingScorer:
-        return EncodingScorer(dataset, job)
+        return GivenScorer(dataset, job) if job.given else EncodingScorer(dataset, job)
 
     @classmethod
     def methods_text(cls, result: Result) -> Methods:
@@ -47,12 +52,26 @@ class Encoding(Method):
             "area, and the score is the area's mean R² on the test stimuli."
         )
         cited = [references.NASELARIS]
-        if FROM_REPEATS in set(result.tables["summary"]["ceiling_kind"]):
+        tables = result.tables.values()
+        if "given" in result.tables:
+            text += (
+                " Each given model was taken at the layer that this chose for it alone. Every layer "
+                f"of the other models was then fitted together with them by {BANDED_RIDGE}. Its "
+                "score is that fit's R² less the R² of the given models, and a model's layer is the "
+                "one that added most in the cross-validation. Since permuting a model's stimuli is "
+                "no null for what it adds, only its addition to the predictions was moved against "
+                "the given models' residuals, and p is the larger of that test's and of a one-sided "
+                "t-test against the variance over half-samples."
+            )
+            cited.append(references.DUPRE_LA_TOUR)
+        if any("ceiling" in table and table["ceiling"].notna().any() for table in tables):
             text += (
                 " A unit's noise ceiling is the share of its variance that is signal (Allen et "
-                f"al., 2022); units below {settings['min_ceiling']:.0%} were left out, and the "
-                "noise-corrected score is the mean R² over the mean ceiling."
+                f"al., 2022); units below {settings['min_ceiling']:.0%} were left out"
             )
+            if "summary" in result.tables:
+                text += ", and the noise-corrected score is the mean R² over the mean ceiling"
+            text += "."
             cited.append(references.ALLEN_NSD)
         return Methods(text, cited)
 
@@ -61,4 +80,11 @@ class Encoding(Method):
         # Imported late, with Matplotlib.
         from whatwhere.comparison import maps
 
-        return maps.sections(result)
+        if "given" in result.tables:
+            yield Section(
+                "The given models",
+                "The layer of each given model, and its R² alone. Every other score is what a "
+                "model adds to these.",
+                table=result.tables["given"],
+            )
+        yield from maps.sections(result)

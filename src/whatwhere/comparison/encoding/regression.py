@@ -1,10 +1,10 @@
 """Ridge regression from one layer's principal components to each unit of a subject."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from whatwhere._utils.arrays import FloatArray
+from whatwhere._utils.arrays import FloatArray, IntArray
 from whatwhere._utils.parallel import n_threads
 from whatwhere.comparison.encoding.targets import Targets
 from whatwhere.stats import ridge
@@ -66,22 +66,27 @@ class Regression:
             covariance = draws.summed_covariance(observed, under_one_penalty, in_area)
             return by_unit, {"resampled": resampled, "null": null, "covariance": covariance}
 
-        by_unit, sums = zip(*solver.over_targets(fit_chunk, len(subject.units)), strict=True)
-        fit = {}
-        for name in by_unit[0]:
-            fit[name] = np.concatenate([chunk[name] for chunk in by_unit], dtype=np.float64)
-        n_members = members.sum(axis=1, keepdims=True)
-        for name in sums[0]:
-            fit[name] = sum(chunk[name] for chunk in sums) / n_members
-        return fit
+        chunks = solver.over_targets(fit_chunk, len(subject.units))
+        return join_chunks(chunks, members.sum(axis=1))
 
 
-def peak_bytes(n_stimuli: int, n_features: int) -> int:
+def join_chunks(chunks: Sequence[tuple[Fit, Fit]], n_members: IntArray) -> Fit:
+    """Join the arrays by unit, and turn the sums by area into means over `n_members`, (n_areas,)."""
+    by_unit, sums = zip(*chunks, strict=True)
+    fit = {}
+    for name in by_unit[0]:
+        fit[name] = np.concatenate([chunk[name] for chunk in by_unit], dtype=np.float64)
+    for name in sums[0]:
+        fit[name] = sum(chunk[name] for chunk in sums) / n_members[:, None]
+    return fit
+
+
+def peak_bytes(n_stimuli: int, n_features: int, max_components: int = N_COMPONENTS) -> int:
     """Estimate the memory that the components of one layer, or the regression on them, need."""
     rank = min(n_stimuli, n_features)
     for_components = 4 * n_stimuli * (3 * rank + min(n_features, 4096))
 
-    n_components = min(rank, N_COMPONENTS)
+    n_components = min(rank, max_components)
     for_folds = 28 * n_stimuli * n_components
     for_factors = (120 + 50 * min(n_threads(), ridge.N_FOLDS)) * n_components**2
     for_targets = 4 * ridge.TARGETS_AT_ONCE * (4 * n_stimuli + 12 * n_components)

@@ -16,6 +16,7 @@ from whatwhere.comparison.encoding.targets import (
     MIN_CEILING,
     TEST_SHARE,
     Targets,
+    by_split,
     split_stimuli,
 )
 from whatwhere.comparison.method import Job, Scorer
@@ -81,17 +82,16 @@ class EncodingScorer(Scorer):
         }
 
     def score(self, source: FeatureSource) -> ModelScores:
-        self._require_room(source)
-        fits = self._fit_layers(source)
-        dead = [layer for layer in fits if any("r2" not in fit for fit in fits[layer].values())]
-        notes = [f"{some(dead)} left out, for being constant or not finite."] if dead else []
-        layers = [layer for layer in fits if layer not in dead]
-        if not layers:
-            raise InputError(f"No layer of {source.name} can be scored: {notes[0]}")
-        scores = ModelScores.empty(source, layers, notes)
+        fits, notes = self._live_fits(source)
+        scores = ModelScores.empty(source, list(fits), notes)
         for subject in self._subjects:
-            self._add_subject(scores, subject, [fits[layer][subject.name] for layer in layers])
+            self._add_subject(scores, subject, [fits[layer][subject.name] for layer in fits])
         return scores
+
+    @property
+    def subjects(self) -> list[Targets]:
+        """Those that are scored."""
+        return self._subjects
 
     def arrays(self) -> dict[str, np.ndarray]:
         """Give where the units lie, for maps."""
@@ -137,6 +137,9 @@ class EncodingScorer(Scorer):
         )
         return False
 
+    def _is_testable(self) -> bool:
+        return self.job.dependence.testable
+
     def _plan_draws(self) -> None:
         """Draw resamples and nulls over all subjects' test stimuli, so that they stay paired."""
         dependence = self.job.dependence
@@ -154,7 +157,7 @@ class EncodingScorer(Scorer):
         for subject in self._subjects:
             present = np.isin(tested, subject.test)
             plan = shared.plan(present)
-            if not dependence.testable:
+            if not self._is_testable():
                 plan = plan.without_draws()
             draws = Draws(plan, present)
             self._draws[subject.name] = draws
@@ -162,7 +165,7 @@ class EncodingScorer(Scorer):
             self._subject_keys[subject.name] = digest(
                 subject.digest, *areas, plan.resamples, plan.null_maps
             )
-            if dependence.testable and not (draws.n_resamples and draws.n_null):
+            if self._is_testable() and not (draws.n_resamples and draws.n_null):
                 self.notes.append(
                     f"{subject.name} has {len(subject.test)} test stimuli; what needs {needed} "
                     "is left empty."
@@ -195,6 +198,16 @@ class EncodingScorer(Scorer):
         self.job.budget.require(needed, f"Encoding {n_stimuli:,} stimuli from {label}")
         self.job.cache.require(source.n_bytes(layer, len(self.dataset.stimuli)), f"Storing {label}")
 
+    def _live_fits(self, source: FeatureSource) -> tuple[dict[str, dict[str, Fit]], list[str]]:
+        """Give the fits by layer and subject, without layers that are constant; and notes."""
+        self._require_room(source)
+        fits = self._fit_layers(source)
+        dead = [layer for layer in fits if any("dead" in fit for fit in fits[layer].values())]
+        notes = [f"{some(dead)} left out, for being constant or not finite."] if dead else []
+        if len(dead) == len(fits):
+            raise InputError(f"No layer of {source.name} can be scored: {notes[0]}")
+        return {layer: fits[layer] for layer in fits if layer not in dead}, notes
+
     def _fit_layers(self, source: FeatureSource) -> dict[str, dict[str, Fit]]:
         """Give the fits by layer and subject. Each is cached when made, so a killed job resumes."""
         fits: dict[str, dict[str, Fit]] = {layer: {} for layer in source.layers}
@@ -225,11 +238,7 @@ class EncodingScorer(Scorer):
     def _fit_subjects(
         self, stored: StoredLayer, subjects: list[Targets]
     ) -> Iterator[tuple[Targets, Fit]]:
-        # Subjects who saw the same stimuli share the components and their factorisations.
-        by_split = defaultdict(list)
-        for subject in subjects:
-            by_split[subject.train.tobytes(), subject.test.tobytes()].append(subject)
-        for sharing in by_split.values():
+        for sharing in by_split(subjects):
             regression = self._regression(stored, sharing[0])
             for subject in sharing:
                 yield subject, regression.fit(subject, self._draws[subject.name])
@@ -237,36 +246,46 @@ class EncodingScorer(Scorer):
             del regression
 
     def _regression(self, stored: StoredLayer, subject: Targets) -> Regression:
+        return Regression(self._components(stored, subject), len(subject.train), self._backend)
+
+    def _components(self, stored: StoredLayer, subject: Targets) -> FloatArray:
+        """(n_train + n_test, n_components) On the principal axes of the training stimuli."""
         chunks = stored.column_chunks(subject.stimuli, self.job.budget)
         shape = (len(subject.stimuli), stored.n_features)
         n_train = len(subject.train)
         with np.errstate(invalid="ignore", over="ignore"):
-            components = principal_scores(chunks, shape, n_train, N_COMPONENTS, self._backend)
-        return Regression(components, n_train, self._backend)
+            return principal_scores(chunks, shape, n_train, N_COMPONENTS, self._backend)
 
     def _add_subject(self, scores: ModelScores, subject: Targets, fits: list[Fit]) -> None:
         """Add each of a subject's areas to `scores`, given the fit of each layer."""
-        for area_index, (area, members) in enumerate(subject.members.items()):
-            place = (subject.name, area)
-            scored = members & subject.scored
-            test_scores = np.array([fit["r2"][scored].mean() for fit in fits])
-            selection_scores = self._selection_scores(fits, members, test_scores)
-            scores.add(place, _layer_scores(fits, area_index, selection_scores, test_scores))
+        for area_index, area in enumerate(subject.members):
+            self._add_area(scores, subject, area, area_index, fits)
 
-            best = {
-                selection: fits[held_out.chosen.argmax()]
-                for selection, held_out in scores.held_out[place].items()
-            }
-            scores.linear[place] = {
-                selection: _covariance(fit, area_index) for selection, fit in best.items()
-            }
-            scores.units[place] = {
-                "unit": subject.units[scored],
-                "r": best[ALL_LAYERS]["r"][scored],
-                "r2": best[ALL_LAYERS]["r2"][scored],
-                "ceiling": subject.ceiling[scored],
-                "penalty": best[ALL_LAYERS]["penalty"][scored],
-            }
+    def _add_area(
+        self, scores: ModelScores, subject: Targets, area: str, area_index: int, fits: list[Fit]
+    ) -> None:
+        """`area_index` is the area's row in the fit of each layer."""
+        place = (subject.name, area)
+        members = subject.members[area]
+        scored = members & subject.scored
+        test_scores = np.array([fit["r2"][scored].mean() for fit in fits])
+        selection_scores = self._selection_scores(fits, members, test_scores)
+        scores.add(place, _layer_scores(fits, area_index, selection_scores, test_scores))
+
+        best = {
+            selection: fits[held_out.chosen.argmax()]
+            for selection, held_out in scores.held_out[place].items()
+        }
+        scores.linear[place] = {
+            selection: _covariance(fit, area_index) for selection, fit in best.items()
+        }
+        scores.units[place] = {
+            "unit": subject.units[scored],
+            "r": best[ALL_LAYERS]["r"][scored],
+            "r2": best[ALL_LAYERS]["r2"][scored],
+            "ceiling": subject.ceiling[scored],
+            "penalty": best[ALL_LAYERS]["penalty"][scored],
+        }
 
     def _selection_scores(
         self, fits: Sequence[Fit], members: BoolArray, test_scores: FloatArray

@@ -1,7 +1,8 @@
 """The brain's side of encoding: each subject's split, ceilings, and mean responses on disk."""
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -72,6 +73,14 @@ def _split_in_time(stimuli: Sequence[Stimulus], seen: IntArray) -> tuple[IntArra
     return np.array(train, int), np.sort(test)
 
 
+def by_split(subjects: Iterable[Targets]) -> list[list[Targets]]:
+    """Group the subjects who saw the same stimuli. They share a layer's components."""
+    groups = defaultdict(list)
+    for subject in subjects:
+        groups[subject.split_digest].append(subject)
+    return list(groups.values())
+
+
 class Targets:
     """The units of one subject that are fitted. The training stimuli alone decide which they are."""
 
@@ -104,6 +113,7 @@ class Targets:
         screened = cache.arrays(digest("targets", self.digest), lambda: self._screen(train, test))
         self.train: IntArray = screened["train"]
         self.test: IntArray = screened["test"]
+        self.split_digest = digest(self.train, self.test)
         self._n_stimuli_dropped = len(train) + len(test) - len(self.train) - len(self.test)
 
         self._trainable = screened["sound"]
@@ -135,14 +145,27 @@ class Targets:
         if entry is not None:
             return StoredLayer(entry)
         n_stimuli = len(self.stimuli)
-        positions = self._trial_positions(self.stimuli)
         self._cache.reserve(4 * len(self.units) * n_stimuli, f"Averaging {self.name}")
         with self._cache.create(key) as writer:
             writer.description["shape"] = [len(self.units), n_stimuli]
-            for _, responses in self._chunks(self.units, "Averaging"):
-                means = mean_by_stimulus(responses, positions, n_stimuli)
-                writer.write(means.T.astype(np.float32, order="C"))
+            for means in self.mean_responses(self.stimuli, self.units):
+                writer.write(np.ascontiguousarray(means.T))
         return StoredLayer(writer.entry)
+
+    def mean_responses(self, stimuli: IntArray, units: IntArray) -> Iterator[FloatArray]:
+        """Yield float32 (n_stimuli, n_in_chunk) means over repeats, for some `units` at a time."""
+        positions = self._trial_positions(stimuli)
+        for _, responses in self._chunks(units, "Averaging"):
+            yield mean_by_stimulus(responses, positions, len(stimuli)).astype(np.float32)
+
+    def means_of(self, rows: IntArray) -> FloatArray:
+        """(n_stimuli, len(rows)) These rising rows of `means`, transposed."""
+        parts = []
+        for span in spans(len(self.units), TARGETS_AT_ONCE):
+            inside = rows[(span.start <= rows) & (rows < span.stop)]
+            if inside.size:
+                parts.append(self.means.rows(span)[inside - span.start])
+        return np.vstack(parts).T
 
     def notes(self) -> Iterator[str]:
         """Say which units, stimuli and areas are left out, and which units have no ceiling."""
