@@ -78,10 +78,6 @@ KRIEGESKORTE_SEARCHLIGHT = (
     "Kriegeskorte N, Goebel R, Bandettini P (2006). Information-based functional brain mapping. "
     "PNAS 103, 3863-3868."
 )
-LEDOIT_WOLF = (
-    "Ledoit O, Wolf M (2004). A well-conditioned estimator for large-dimensional covariance "
-    "matrices. Journal of Multivariate Analysis 88, 365-411."
-)
 MURPHY = (
     "Murphy A, Zylberberg J, Fyshe A (2024). Correcting biased centered kernel alignment measures "
     "in biological and artificial neural networks. arXiv:2405.01012."
@@ -105,4 +101,13 @@ SONG = (
 WALTHER = (
     "Walther A, Nili H, Ejaz N, Alink A, Kriegeskorte N, Diedrichsen J (2016). Reliability of "
     "dissimilarity measures for multi-voxel pattern analysis. NeuroImage 137, 188-200."
+)
+SCHAEFER = (
+    "Schäfer J, Strimmer K (2005). A shrinkage approach to large-scale covariance matrix "
+    "estimation and implications for functional genomics. Statistical Applications in Genetics and "
+    "Molecular Biology 4, 32."
+)
+BANERJEE = (
+    "Banerjee SK (1961). On confidence interval for two-means problem based on separate estimates "
+    "of variances and tabulated values of t-table. Sankhya A 23, 359-378."
 )

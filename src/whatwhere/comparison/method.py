@@ -31,6 +31,8 @@ METHODS: Registry[type[Method]] = Registry(
     {
         "rsa": "whatwhere.comparison.rsa.method:RSA",
         "rsa/paper": "whatwhere.comparison.rsa.paper:PaperRSA",
+        "cka": "whatwhere.comparison.cka.method:CKA",
+        "reweighted-rsa": "whatwhere.comparison.reweighted.method:ReweightedRSA",
         "encoding": "whatwhere.comparison.encoding.method:Encoding",
         "encoding/paper": "whatwhere.comparison.encoding.paper:PaperEncoding",
     },
@@ -66,7 +68,8 @@ class Scorer(ABC):
         if job.given and not self.supports_given:
             raise InputError(
                 "This method cannot say what a model adds to the given ones. Leave `given` "
-                "(--given) out, or use the method 'rsa' or 'encoding' with the default protocol."
+                "(--given) out, or use the method 'rsa', 'cka' or 'encoding' with the default "
+                "protocol."
             )
         self.dataset = dataset
         self.job = job

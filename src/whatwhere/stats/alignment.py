@@ -23,13 +23,20 @@ from whatwhere.stats.held_out import LayerScores, over_plan
 CKA = "cka"
 
 
-def u_centred(matrix: FloatArray) -> FloatArray:
-    """Centre the rows and columns of a symmetric (n, n) matrix, with its diagonal left out."""
-    n = len(matrix)
-    is_diagonal = np.eye(n, dtype=bool)
+def u_centred(matrix: FloatArray, centre_on: BoolArray | None = None) -> FloatArray:
+    """Centre the rows and columns of a symmetric (n, n) matrix, with its diagonal left out.
+
+    The means are over the stimuli of `centre_on`, (n,); by default over all.
+    """
+    inside = np.ones(len(matrix), bool) if centre_on is None else centre_on
+    n = inside.sum()
+    is_diagonal = np.eye(len(matrix), dtype=bool)
     values = np.where(is_diagonal, 0.0, matrix)
-    rows = values.sum(axis=1) / (n - 2)
-    return np.where(is_diagonal, 0.0, values - rows[:, None] - rows + rows.sum() / (n - 1))
+    sums = values[:, inside].sum(axis=1)
+    mean = sums[inside].sum() / (n * (n - 1))
+    # A stimulus outside has a pair with every one inside; one inside has none with itself.
+    effects = np.where(inside, (sums - (n - 1) * mean) / (n - 2), sums / n - mean)
+    return np.where(is_diagonal, 0.0, values - mean - effects[:, None] - effects)
 
 
 def with_all_pairs(matrix: FloatArray) -> IntArray:

@@ -8,6 +8,7 @@ import numpy as np
 from whatwhere._utils.arrays import BoolArray, FloatArray
 from whatwhere.stats import design
 from whatwhere.stats.held_out import LayerScores, weighted_mean
+from whatwhere.stats.similarity import above_diagonal
 
 MIN_FOR_HALVES = 2 * design.MIN_FOR_SCORE
 """The stimuli that halves of them, or permutations of them, need."""
@@ -18,6 +19,11 @@ def whole_plan(plan: design.Plan, present: BoolArray) -> design.Plan:
     """Score on all the stimuli of `present`. The layer must then be chosen on other data."""
     folds = np.stack([present, present])
     return replace(plan, folds=folds, null_folds=folds)
+
+
+def is_categorical(matrix: FloatArray) -> bool:
+    """Whether the pairs of an (n, n) matrix fall into a few levels, as those of a factor do."""
+    return len(np.unique(above_diagonal(matrix))) <= len(matrix)
 
 
 def choose_across_subjects(
@@ -45,7 +51,8 @@ def choose_across_subjects(
 
 def _chosen_by(others: Sequence[FloatArray], draws: FloatArray) -> FloatArray:
     """A field of `LayerScores`, with the scores that choose taken from the `others`."""
-    if not draws.size:
-        return draws
-    mean = weighted_mean([other[1] for other in others], [1.0] * len(others))
+    alike = [other[1] for other in others if other.shape == draws.shape]
+    if not draws.size or not alike:
+        return draws[:, :0]
+    mean = weighted_mean(alike, [1.0] * len(alike))
     return np.stack([mean, draws[1]])

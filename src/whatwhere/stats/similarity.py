@@ -44,27 +44,29 @@ class Gram:
 
         A stimulus whose features do not differ from each other is NaN.
         """
-        covariance = self._covariance(centre_on)
+        covariance = self.covariance(centre_on)
         # Where all features move as one, what is left is rounding error.
         variance = np.diag(covariance)
         deviation = np.sqrt(np.where(variance > 1e-5 * np.diag(self.products), variance, np.nan))
         return rejoin_ties(covariance / np.outer(deviation, deviation))
-
-    def variances(self, centre_on: BoolArray | None = None) -> FloatArray:
-        """(n_stimuli,) Of each stimulus's features, summed; centred as for `similarity`."""
-        return np.diag(self._covariance(centre_on)).clip(0)
 
     def euclidean(self) -> FloatArray:
         """Minus the squared Euclidean distances, over the number of features."""
         squares = np.diag(self.products)
         return rejoin_ties((2 * self.products - (squares[:, None] + squares)) / self.n_features)
 
-    def _covariance(self, centre_on: BoolArray | None) -> FloatArray:
+    def covariance(self, centre_on: BoolArray | None = None) -> FloatArray:
+        """The sums of products across features that `similarity` scales to correlations."""
         covariance = self.products - np.outer(self.sums, self.sums) / self.n_features
-        if centre_on is None:
-            return covariance
-        mean = covariance[:, centre_on].mean(axis=1)
-        return covariance - mean[:, None] - mean + mean[centre_on].mean()
+        return centred_on(covariance, centre_on)
+
+
+def centred_on(products: FloatArray, stimuli: BoolArray | None) -> FloatArray:
+    """The (n, n) dot products of features, had each been centred over these `stimuli`."""
+    if stimuli is None:
+        return products
+    mean = products[:, stimuli].mean(axis=1)
+    return products - mean[:, None] - mean + mean[stimuli].mean()
 
 
 def similarity_matrix(responses: FloatArray) -> FloatArray:

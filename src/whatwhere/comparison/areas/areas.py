@@ -13,7 +13,7 @@ from whatwhere._utils.progress import progress_bar
 from whatwhere.comparison.areas.result import AreaComparison
 from whatwhere.comparison.dependence import measure_dependence
 from whatwhere.comparison.record import dataset_record
-from whatwhere.comparison.rsa.brain_matrices import BrainMatrices, SubjectArea
+from whatwhere.comparison.rsa.brain_matrices import BrainMatrices, SubjectArea, require_responses
 from whatwhere.comparison.rsa.ceilings import agreement_across_repeats, area_ceilings
 from whatwhere.datasets import arrange
 from whatwhere.datasets.dataset import Dataset
@@ -22,6 +22,7 @@ from whatwhere.results.record import base_record
 from whatwhere.results.result import Folder, check_output
 from whatwhere.results.tables import table_of
 from whatwhere.stats.ceiling import matrix_agreement, mean_of_known
+from whatwhere.stats.distance import DISTANCES
 from whatwhere.stats.rank_correlation import METRICS
 
 MOUSE_ANCHORS = {"ventral": "VISl", "dorsal": "VISam"}
@@ -34,6 +35,7 @@ def areas(
     dataset: Dataset | Folder,
     *,
     metric: Literal["tau-b", "tau-a", "spearman"] = "tau-b",
+    distance: Literal["correlation", "euclidean", "crossnobis"] = "correlation",
     ventral: str | None = None,
     dorsal: str | None = None,
     subjects: Sequence[str] | None = None,
@@ -53,6 +55,9 @@ def areas(
         A data set's folder, or a loaded data set.
     metric
         The rank correlation that compares two matrices.
+    distance
+        How the responses to two stimuli are compared. Crossnobis is cross-validated over the
+        trials' `run`, or else over repeats.
     ventral
         The ventral anchor area. By default VISl, or the ventral stream's only area.
     dorsal
@@ -93,12 +98,14 @@ def areas(
     """
     check_output(out)
     require_known("metric", metric, METRICS)
+    require_known("distance", distance, DISTANCES)
     store = open_cache(cache)
     data = load_dataset(dataset, subjects=subjects, areas=areas, cache=store, **options)
     if pool:
         data = arrange.pooled(data)
+    require_responses(data, distance)
     dependence = measure_dependence(data, cache=store)
-    brain = BrainMatrices(data, dependence, seed, Budget(memory))
+    brain = BrainMatrices(data, dependence, seed, Budget(memory), distance)
     ventral = _anchor(brain, "ventral", ventral)
     dorsal = _anchor(brain, "dorsal", dorsal)
     notes = [*data.notes, *dependence.notes, *brain.notes]
@@ -141,7 +148,12 @@ def areas(
     }
     anchors = {"ventral": ventral, "dorsal": dorsal}
     record = base_record(seed, notes)
-    record["settings"] = {"metric": metric, **dependence.settings(), **anchors}
+    record["settings"] = {
+        "metric": metric,
+        "distance": distance,
+        **dependence.settings(),
+        **anchors,
+    }
     record["dataset"] = dataset_record(data, responses_digest=brain.digest())
     return AreaComparison(tables, record).saved_to(out)
 

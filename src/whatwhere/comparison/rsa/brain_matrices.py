@@ -1,7 +1,7 @@
 """The brain's side of RSA: a similarity matrix for each subject and area."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,6 +16,7 @@ from whatwhere.datasets.dataset import Dataset, Matrix, Recording
 from whatwhere.stats import design
 from whatwhere.stats.crossnobis import MIN_FOLDS, folds_of, in_enough_folds
 from whatwhere.stats.distance import CORRELATION, CROSSNOBIS, padded, trial_similarity
+from whatwhere.stats.held_out import LayerScores
 from whatwhere.stats.repeats import mean_by_stimulus, varying_units
 from whatwhere.stats.similarity import MIN_UNITS, above_diagonal
 from whatwhere.stats.ties import rejoin_ties
@@ -65,6 +66,15 @@ class SubjectArea:
     def first_subset(self) -> int:
         return min(self.matrices)
 
+    @property
+    def place(self) -> tuple[str, str]:
+        return self.subject, self.area
+
+    def average(self, by_subset: Sequence[LayerScores]) -> LayerScores:
+        """Join the scores of its matrices, each weighted by its stimuli."""
+        weights = [len(matrix.similarity) for matrix in self.matrices.values()]
+        return LayerScores.average(by_subset, weights)
+
 
 class BrainMatrices:
     """The matrices of a data set's subjects and areas, with notes on what was left out.
@@ -99,7 +109,7 @@ class BrainMatrices:
         n_bytes = _BYTES_PER_RESPONSE
         self._runs: dict[str, IntArray | None] = {}
         if distance == CROSSNOBIS:
-            self._runs = _crossnobis_runs(dataset)
+            self._runs = crossnobis_runs(dataset)
             n_bytes += _BYTES_PER_WHITENED_RESPONSE // len(self.subsets)
         budget.require(n_bytes * _largest_area(dataset), "RSA on the largest area")
         self.subject_areas = list(self._subject_areas())
@@ -129,9 +139,12 @@ class BrainMatrices:
 
     def mean_responses(self, subject_area: SubjectArea, subset: int) -> FloatArray:
         """(n_present, n_units) What one matrix was made from. Not for a ready-made one."""
+        return self.all_means(subject_area)[self.stimuli(subject_area, subset)]
+
+    def all_means(self, subject_area: SubjectArea) -> FloatArray:
+        """(n_stimuli, n_units) The mean response to each of the data set's stimuli, or NaN."""
         assert subject_area.recording is not None
-        means = self._means(subject_area.recording, subject_area.units)
-        return means[self.stimuli(subject_area, subset)]
+        return self._means(subject_area.recording, subject_area.units)
 
     def trials_by_subset(self, recording: Recording) -> Iterator[tuple[int, BoolArray, IntArray]]:
         """Yield a subset's number, which trials are in it, and their stimuli's positions in it."""
@@ -284,7 +297,7 @@ def trial_runs(recording: Recording) -> IntArray | None:
     return run if len(np.unique(run[shown])) > 1 else None
 
 
-def _crossnobis_runs(dataset: Dataset) -> dict[str, IntArray | None]:
+def crossnobis_runs(dataset: Dataset) -> dict[str, IntArray | None]:
     """Give each subject's `trial_runs`, if any subject has something to cross-validate over."""
     runs = {}
     has_folds = False

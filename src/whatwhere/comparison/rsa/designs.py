@@ -20,6 +20,9 @@ def design_of(
     seen: Iterable[IntArray],
     seed: int,
     subset: int,
+    *,
+    n_resamples: int | None = None,
+    n_permutations: int | None = None,
 ) -> design.IndependentDesign | design.MovieDesign:
     """Give the design for the `stimuli` of one subset.
 
@@ -28,7 +31,9 @@ def design_of(
     if dependence.timeline is not None:
         return dependence.timeline.design(stimuli, seen)
     rng = generator(seed, "design", subset)
-    return design.IndependentDesign(strata[stimuli], rng, design.N_RESAMPLES, design.N_PERMUTATIONS)
+    n_resamples = design.N_RESAMPLES if n_resamples is None else n_resamples
+    n_permutations = design.N_PERMUTATIONS if n_permutations is None else n_permutations
+    return design.IndependentDesign(strata[stimuli], rng, n_resamples, n_permutations)
 
 
 class Designs:
@@ -52,7 +57,9 @@ class Designs:
         self.fixed = may_be_fixed and is_small and brain.dependence.timeline is None
         """Whether the stimuli are the few conditions of an experiment, and no sample."""
 
-    def plan(self, subject_area: SubjectArea, subset: int, *, has_choice: bool) -> design.Plan:
+    def plan(
+        self, subject_area: SubjectArea, subset: int, *, has_choice: bool = True
+    ) -> design.Plan:
         """Give the draws for one matrix. `has_choice` says whether a layer must be chosen."""
         present = subject_area.matrices[subset].present
         of_subset = self._designs[subset]
@@ -129,9 +136,7 @@ class Designs:
             return
         if not dependence.testable:
             return
-        plans = [
-            self.plan(subject_area, subset, has_choice=True) for subset in subject_area.matrices
-        ]
+        plans = [self.plan(subject_area, subset) for subset in subject_area.matrices]
         if dependence.timeline is not None and not any(len(plan.null_maps) for plan in plans):
             yield (
                 f"{has}, and the tests need {design.MIN_BLOCKS} in one clip: they are left empty. "

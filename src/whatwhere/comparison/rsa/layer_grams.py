@@ -1,7 +1,7 @@
 """The model's side of RSA: the Gram matrices of its layers, from which similarities follow."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol
 
@@ -12,7 +12,7 @@ from whatwhere._utils.arrays import BoolArray, FloatArray, IntArray
 from whatwhere._utils.errors import InputError, some
 from whatwhere.datasets.stimuli.collect import Stimulus
 from whatwhere.stats.distance import CORRELATION
-from whatwhere.stats.similarity import MIN_UNITS, Gram, above_diagonal
+from whatwhere.stats.similarity import MIN_UNITS, Gram, above_diagonal, centred_on
 
 if TYPE_CHECKING:
     from whatwhere.features.source import FeatureSource
@@ -28,15 +28,23 @@ class LayerMatrix(Protocol):
     def similarity(self, centre_on: BoolArray | None = None) -> FloatArray:
         """(n, n), with any features centred over the stimuli of `centre_on`, (n,)."""
 
+    def covariance(self, centre_on: BoolArray | None = None) -> FloatArray | None:
+        """(n, n) If the brain's matrix is of correlations: the same before they are scaled."""
+
 
 @dataclass(frozen=True)
 class FixedMatrix:
     """Similarities that no centring changes: distances, or a model that came as a matrix."""
 
     values: FloatArray
+    features: Gram | None = None
+    """Of the features that a ready matrix stands for, where the brain's is of correlations."""
 
     def similarity(self, centre_on: BoolArray | None = None) -> FloatArray:
         return self.values
+
+    def covariance(self, centre_on: BoolArray | None = None) -> FloatArray | None:
+        return None if self.features is None else centred_on(self.features.products, centre_on)
 
 
 type Layers = dict[str, list[LayerMatrix]]
@@ -62,26 +70,25 @@ def layer_grams(
     n_layers = len(source.layers)
     source.budget.require(n_layers * per_layer, f"RSA on {n_layers} layers of {source.name}")
 
-    dissimilarities = getattr(source, "dissimilarities", None)
-    found: Iterable[tuple[str, list[LayerMatrix] | str]]
-    if dissimilarities and not from_features:
-        (name,) = source.layers
-        found = [(name, [FixedMatrix(-dissimilarities(rows)) for rows in subsets])]
-    else:
-        found = (
-            (layer, _matrices(stored, subsets, source.budget, distance))
-            for layer, stored in source.stored(stimuli, stimuli_digest)
-        )
+    dissimilarities = None if from_features else getattr(source, "dissimilarities", None)
 
     usable = {}
     unusable = defaultdict(list)
-    for layer, matrices in found:
+    for layer, stored in source.stored(stimuli, stimuli_digest):
+        matrices: Sequence[LayerMatrix] | str
+        if dissimilarities:
+            matrices = [
+                FixedMatrix(-dissimilarities(rows), gram if distance == CORRELATION else None)
+                for rows, gram in zip(subsets, _grams(stored, subsets, source.budget), strict=True)
+            ]
+        else:
+            matrices = _matrices(stored, subsets, source.budget, distance)
         if isinstance(matrices, str):
             unusable[matrices].append(layer)
         elif any(is_flat(matrix.similarity()) for matrix in matrices):
             unusable["the same similarity for every pair of stimuli"].append(layer)
         else:
-            usable[layer] = matrices
+            usable[layer] = list(matrices)
 
     notes = [f"{some(layers)} left out, for having {fault}." for fault, layers in unusable.items()]
     if not usable:
@@ -95,15 +102,17 @@ def matrix_by(gram: Gram, distance: str) -> LayerMatrix:
     return gram if distance == CORRELATION else FixedMatrix(gram.euclidean())
 
 
+def _grams(stored: StoredLayer, subsets: Sequence[IntArray], budget: Budget) -> list[Gram]:
+    with np.errstate(invalid="ignore", over="ignore"):
+        return [Gram.from_chunks(stored.column_chunks(rows, budget), len(rows)) for rows in subsets]
+
+
 def _matrices(
     stored: StoredLayer, subsets: Sequence[IntArray], budget: Budget, distance: str
 ) -> list[LayerMatrix] | str:
     """Give a layer's matrix in each subset, or else what it has that allows none."""
     if stored.n_features >= MIN_UNITS or distance != CORRELATION:
-        with np.errstate(invalid="ignore", over="ignore"):
-            grams = [
-                Gram.from_chunks(stored.column_chunks(rows, budget), len(rows)) for rows in subsets
-            ]
+        grams = _grams(stored, subsets, budget)
         if not all(np.isfinite(gram.products).all() for gram in grams):
             return "values that are not finite"
         return [matrix_by(gram, distance) for gram in grams]

@@ -2,16 +2,17 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
 
 from whatwhere._utils import references
-from whatwhere._utils.errors import require_known
-from whatwhere._utils.vocabulary import BETWEEN_SUBJECTS, SPLIT_HALF
+from whatwhere._utils.errors import InputError, require_known
 from whatwhere.comparison.method import Job, Method
+from whatwhere.comparison.rsa import text
+from whatwhere.comparison.rsa.brain_matrices import require_responses
 from whatwhere.comparison.rsa.scorer import RSAScorer
 from whatwhere.datasets.dataset import Dataset
 from whatwhere.results.parts import Methods, Section
 from whatwhere.results.result import Result
+from whatwhere.stats.distance import CORRELATION, CROSSNOBIS, DISTANCES
 from whatwhere.stats.rank_correlation import METRICS
 
 
@@ -23,61 +24,73 @@ class RSA(Method):
     ratio_scale = "Pearson's r"
 
     metric: str = "tau-b"
-    """The rank correlation: "tau-b", "tau-a" or "spearman"."""
+    """The rank correlation: "tau-b", "tau-a" or "spearman". Beyond given models, it is Spearman's."""
     resample: str = "stimuli"
     """What the intervals generalise to, besides subjects: "stimuli" or "units"."""
+    distance: str = CORRELATION
+    """Of the brain's matrix: "correlation", "euclidean" or "crossnobis"."""
 
     def __post_init__(self) -> None:
         require_known("metric", self.metric, METRICS)
         require_known("choice of what to resample", self.resample, ("stimuli", "units"))
+        require_known("distance", self.distance, DISTANCES)
+        if self.resample == "units" and self.distance == CROSSNOBIS:
+            raise InputError(
+                "Crossnobis weighs all units together, so they cannot be resampled. Leave "
+                "`resample` out, or use the distance 'euclidean'."
+            )
 
     def prepare(self, dataset: Dataset, job: Job) -> RSAScorer:
-        return RSAScorer(dataset, job, self.metric, self.resample)
+        require_responses(dataset, self.distance)
+        if not job.given:
+            return RSAScorer(dataset, job, self.metric, self.resample, self.distance)
+        if self.resample == "units":
+            raise InputError(
+                "What a model adds to given ones is tested over stimuli, not units. Leave "
+                "`resample` out."
+            )
+        scorer = RSAScorer(dataset, job, "spearman", self.resample, self.distance)
+        scorer.settings["metric_label"] = "partial Spearman's \N{GREEK SMALL LETTER RHO}"
+        if self.metric != "spearman":
+            scorer.notes.append(
+                f"Beyond given models the score is a partial Spearman correlation, not {self.metric}."
+            )
+        return scorer
 
     @classmethod
     def methods_text(cls, result: Result) -> Methods:
+        opening = Methods(
+            "We used representational similarity analysis (Kriegeskorte et al., 2008).",
+            [references.KRIEGESKORTE],
+        )
+        return text.joined([opening, *cls.matrices_text(result)])
+
+    @classmethod
+    def matrices_text(cls, result: Result) -> Iterator[Methods]:
+        """Say how matrices were made and compared, and how the layer was chosen."""
         # Imported late, with Matplotlib.
-        from whatwhere.comparison.text import is_contiguous
         from whatwhere.results.style import METRIC_LABELS
 
         settings = result.record["settings"]
-        subsets = ""
-        if settings["subsets"] > 1:
-            subsets = f", in {settings['subsets']} disjoint subsets of the stimuli"
-        split = "contiguous" if is_contiguous(settings) else "random"
-        text = (
-            "For representational similarity analysis (Kriegeskorte et al., 2008), repeats were "
-            "averaged, each unit and feature was centred across stimuli, and each pair of stimuli "
-            "was compared by Pearson's correlation; matrices that came ready-made were used as "
-            f"given. Matrices were compared by {METRIC_LABELS[settings['metric']]} over the "
-            f"entries above the diagonal{subsets}. For each subject and area, the layer was chosen "
-            f"on one {split} half of the stimuli and scored on the other, both ways, over "
-            f"{settings['splits']} splits."
-        )
-        cited = [references.KRIEGESKORTE]
-
-        ceiling_kinds = set(result.tables["summary"]["ceiling_kind"])
-        if SPLIT_HALF in ceiling_kinds:
-            text += (
-                " The noise ceiling is the score expected of the true model, found from the "
-                "agreement between random halves of the repeats with the Spearman-Brown correction."
+        distance = settings.get("distance", CORRELATION)
+        yield text.distance_text(distance, settings.get("crossnobis_folds", ()))
+        if distance == CROSSNOBIS:
+            yield Methods("A layer's features were compared by the squared Euclidean distance.")
+        entries = f"the entries above the diagonal{text.in_subsets(settings)}"
+        if settings.get("partial"):
+            noisy = ", and on their correlations as noise would lower them"
+            yield text.given_text(
+                f"The score is a partial Spearman correlation over {entries}: the ranks of the "
+                "layer's and of the area's were each regressed on cubic splines of the given "
+                f"models' similarities{noisy if distance == CORRELATION else ''}, and the "
+                "residuals were correlated."
             )
-        if BETWEEN_SUBJECTS in ceiling_kinds:
-            text += (
-                " Without repeats, the ceiling is each subject's agreement with the mean ranks of "
-                "the others, a lower bound (Nili et al., 2014)."
-            )
-            cited.append(references.NILI)
-        return Methods(text, cited)
+        else:
+            metric = METRIC_LABELS[settings["metric"]]
+            yield Methods(f"Matrices were compared by {metric} over {entries}.")
+        yield text.design_text(result)
+        yield text.ceiling_text(result)
 
     @classmethod
     def sections(cls, result: Result) -> Iterator[Section]:
-        # Imported late, with Matplotlib.
-        from whatwhere.comparison import figures
-
-        yield Section(
-            "Similarity matrices",
-            "The areas, then each model's best layer over all areas. Up to 200 stimuli, in the "
-            "order of their ids.",
-            ("matrices", partial(figures.matrices, result)),
-        )
+        yield text.matrices_section(result)

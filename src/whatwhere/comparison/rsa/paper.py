@@ -3,6 +3,7 @@
 The mean of a random half of the repeats is scored, and divided by the agreement between halves.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
@@ -23,6 +24,7 @@ from whatwhere.datasets.dataset import Dataset, responses_digest
 from whatwhere.results.parts import Methods
 from whatwhere.results.result import Result
 from whatwhere.stats import ceiling
+from whatwhere.stats.distance import CORRELATION
 from whatwhere.stats.rank_correlation import rank_correlation
 from whatwhere.stats.repeats import mean_by_stimulus, split_repeats
 from whatwhere.stats.similarity import above_diagonal, similarity_matrix
@@ -40,6 +42,14 @@ class PaperRSA(RSA):
     preface = "By the paper's protocol"
     held_out = False
     plots_normalized = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.distance != CORRELATION:
+            raise InputError(
+                f"The paper's protocol compares responses by correlation, not {self.distance}. "
+                "Leave out the distance or the protocol."
+            )
 
     def prepare(self, dataset: Dataset, job: Job) -> PaperRSAScorer:
         if len(dataset.stimuli) > MAX_STIMULI:
@@ -75,6 +85,11 @@ class PaperRSA(RSA):
 
 class PaperRSAScorer(RSAScorer):
     """Scores each layer against many random halves of the repeats, with nothing held out."""
+
+    supports_given = False
+
+    def _notes_on_design(self) -> Iterator[str]:
+        return iter(())
 
     def _area_facts(self, area: str) -> AreaFacts:
         agreements = {

@@ -1,75 +1,91 @@
-"""Scoring a model's layers by RSA, with held-out splits, resamples and null draws."""
+"""Scoring a model's layers by their matrices, with held-out splits, resamples and null draws."""
 
+import functools
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from whatwhere._storage.hashing import digest
-from whatwhere._utils.arrays import BoolArray, FloatArray, generator
-from whatwhere._utils.errors import InputError
-from whatwhere._utils.parallel import blas_map
+from whatwhere._utils.arrays import FloatArray, IntArray, generator
 from whatwhere._utils.progress import progress_bar
 from whatwhere.comparison.method import Job, Scorer
 from whatwhere.comparison.rsa.brain_matrices import BrainMatrices, SubjectArea
-from whatwhere.comparison.rsa.ceilings import area_ceilings
-from whatwhere.comparison.rsa.layer_grams import layer_grams
-from whatwhere.comparison.scores import AreaFacts, ModelScores
+from whatwhere.comparison.rsa.ceilings import Ceilings, area_ceilings
+from whatwhere.comparison.rsa.designs import Designs
+from whatwhere.comparison.rsa.given import GivenModel, LayerChoice, PartialSpearman
+from whatwhere.comparison.rsa.layer_grams import LayerMatrix, Layers, layer_grams
+from whatwhere.comparison.rsa.measures import Measure, RankCorrelation
+from whatwhere.comparison.rsa.unit_resampling import OverUnits, unit_sampling
+from whatwhere.comparison.scores import AreaFacts, ModelScores, Place
 from whatwhere.datasets.dataset import Dataset
 from whatwhere.stats import design
-from whatwhere.stats.held_out import LayerScores, with_mates
-from whatwhere.stats.inference import Sampling
-from whatwhere.stats.rank_correlation import Ranks, rank, to_pearson
-from whatwhere.stats.similarity import MIN_UNITS, Gram, above_diagonal, similarity_matrix
-from whatwhere.stats.submatrix import score_folds, score_layers
+from whatwhere.stats.ceiling import as_correlation
+from whatwhere.stats.distance import CORRELATION, CROSSNOBIS
+from whatwhere.stats.fixed_design import choose_across_subjects, is_categorical
+from whatwhere.stats.held_out import LayerScores
+from whatwhere.stats.inference import MIN_SUBJECTS
 
 if TYPE_CHECKING:
     from whatwhere.features.source import FeatureSource
 
-_VERSION = 3
+_VERSION = 4
 """Raise this when a change alters the scores, so that cached ones are not used."""
 _SHOWN_STIMULI = 200
 """The size of the matrices that are kept for the report."""
-_MIN_UNITS_TO_RESAMPLE = 4 * MIN_UNITS
 
 
 class RSAScorer(Scorer):
-    """The brain's matrices, and one design of splits and draws that serves every model."""
+    """The brain's matrices, and one design of splits and draws that serves every model.
+
+    With `scored`, the matrices are of those stimuli only.
+    """
 
     score_range = (-1.0, 1.0)
+    supports_given = True
 
-    def __init__(self, dataset: Dataset, job: Job, metric: str, resample: str) -> None:
+    def __init__(
+        self,
+        dataset: Dataset,
+        job: Job,
+        metric: str,
+        resample: str = "stimuli",
+        distance: str = CORRELATION,
+        scored: IntArray | None = None,
+    ) -> None:
         super().__init__(dataset, job)
         self.metric = metric
         self._resample = resample
-        self.brain = BrainMatrices(dataset, job.dependence, job.seed, job.budget)
-        self.notes += self.brain.notes
+        self.brain = BrainMatrices(dataset, job.dependence, job.seed, job.budget, distance, scored)
         self.responses_digest = self.brain.digest()
-        self._designs = [self._design(subset) for subset in range(len(self.brain.subsets))]
+        self.designs = Designs(self.brain, may_be_fixed=resample == "stimuli" and scored is None)
+        self.notes += [*self.brain.notes, *self._notes_on_design()]
         self.areas = {area: self._area_facts(area) for area in self.brain.areas}
         first = self.brain.subject_areas[0]
         self.settings = {
+            "distance": distance,
             "resample": resample,
             "splits": design.N_SPLITS,
-            "resamples": len(self._plan(first, first.first_subset).resamples),
-            "null_draws": self._designs[0].n_null if job.dependence.testable else 0,
+            "resamples": len(self.designs.plan(first, first.first_subset).resamples),
+            "null_draws": self.designs.n_null,
             "subsets": len(self.brain.subsets),
+            "fixed_stimuli": self.designs.fixed,
+            "partial": bool(job.given),
         }
+        if distance == CROSSNOBIS:
+            self.settings["crossnobis_folds"] = self.brain.fold_names()
         self._brain_key = self._digest_brain_side()
 
     def score(self, source: FeatureSource) -> ModelScores:
-        layers = [
-            [source.key(layer, self.job.stimuli_digest), source.pathway(layer)]
-            for layer in source.layers
-        ]
-        key = digest(self._brain_key, layers)
+        given_keys = [model.key for model in self._given]
+        key = digest(self._brain_key, self._model_key(source), given_keys)
         arrays = self.job.cache.arrays(key, lambda: self._score_afresh(source).to_arrays())
         return ModelScores.from_arrays(arrays)
 
     def to_ratio_scale(self, scores: FloatArray) -> FloatArray:
-        return to_pearson(scores, self.metric)
+        return as_correlation(scores, self.metric)
 
     def arrays(self) -> dict[str, np.ndarray]:
         """Give each area's matrix: the mean over the subjects who saw what the first one saw."""
@@ -89,86 +105,29 @@ class RSAScorer(Scorer):
 
     # The brain's side
 
-    def _design(self, subset: int) -> design.IndependentDesign | design.MovieDesign:
-        stimuli = self.brain.subsets[subset]
-        timeline = self.job.dependence.timeline
-        if timeline is None:
-            rng = generator(self.job.seed, "design", subset)
-            strata = self.brain.strata[stimuli]
-            return design.IndependentDesign(strata, rng, design.N_RESAMPLES, design.N_PERMUTATIONS)
-        seen = [
-            self.brain.stimuli(subject_area, any_subset)
-            for subject_area in self.brain.subject_areas
-            for any_subset in subject_area.matrices
-        ]
-        return timeline.design(stimuli, seen)
-
-    def _plan(self, subject_area: SubjectArea, subset: int) -> design.Plan:
-        plan = self._designs[subset].plan(subject_area.matrices[subset].present)
-        return plan if self.job.dependence.testable else plan.without_draws()
+    def _notes_on_design(self) -> Iterator[str]:
+        yield from self.designs.notes()
+        if self.job.given:
+            yield "There is no noise ceiling for what a model adds to the given ones."
 
     def _area_facts(self, area: str) -> AreaFacts:
         subject_areas = self.brain.in_area(area)
-        for subject_area in subject_areas:
-            self.notes += self._notes_on_size(subject_area)
-        sampling = self._sampling(subject_areas)
-        ceilings = area_ceilings(self.brain, area, self.metric, self.job.cache)
+        if self._resample == "units":
+            sampling = unit_sampling(subject_areas, self.job.dependence)
+        else:
+            sampling = self.designs.sampling(subject_areas)
+        if self.job.given:
+            # Residuals are not exchangeable: their size depends on the given similarities.
+            sampling = replace(sampling, approximate_null=True)
+            ceilings = Ceilings()
+        else:
+            ceilings = area_ceilings(self.brain, area, self.metric, self.job.cache)
         self.notes += ceilings.notes
         subjects = [subject_area.subject for subject_area in subject_areas]
         return AreaFacts(subjects, sampling, ceilings.kind, ceilings.by_subject, ceilings.upper)
 
-    def _sampling(self, subject_areas: list[SubjectArea]) -> Sampling:
-        is_contiguous = self.job.dependence.timeline is not None
-        if self._resample == "units":
-            n_units = min(len(subject_area.units) for subject_area in subject_areas)
-            if n_units < _MIN_UNITS_TO_RESAMPLE:
-                raise InputError(
-                    f"Resampling units needs the responses of {_MIN_UNITS_TO_RESAMPLE} or more, "
-                    f"which {subject_areas[0].area} lacks."
-                )
-            return Sampling(n_units, is_contiguous)
-        if is_contiguous:
-            counts = [self._count_stretches(subject_area) for subject_area in subject_areas]
-            return Sampling(int(np.median(counts)), movie=True)
-        return Sampling(min(subject_area.n_stimuli for subject_area in subject_areas), pairs=True)
-
-    def _count_stretches(self, subject_area: SubjectArea) -> int:
-        """Count the stretches of a movie that are as good as independent."""
-        timeline = self.job.dependence.timeline
-        assert timeline is not None
-        count = 0
-        for subset, matrix in subject_area.matrices.items():
-            order = np.argsort(timeline.time[self.brain.stimuli(subject_area, subset)])
-            count += design.independent_stretches(matrix.similarity[np.ix_(order, order)])
-        return count
-
-    def _notes_on_size(self, subject_area: SubjectArea) -> Iterator[str]:
-        """Say what a subject has too few stimuli for."""
-        dependence = self.job.dependence
-        noun = "blocks" if dependence.movie else "stimuli"
-        has = f"{subject_area.subject} has {subject_area.n_stimuli} {noun}"
-        if subject_area.n_stimuli < design.MIN_FOR_HELD_OUT:
-            yield (
-                f"{has}, and a held-out score needs {design.MIN_FOR_HELD_OUT}: only the scores "
-                "of single layers are given."
-            )
-            return
-        if not dependence.testable:
-            return
-        plans = [self._plan(subject_area, subset) for subset in subject_area.matrices]
-        if dependence.timeline is not None and not any(len(plan.null_maps) for plan in plans):
-            yield (
-                f"{has}, and the tests need {design.MIN_BLOCKS} in one clip: they are left empty. "
-                "Smooth features score above zero on a movie whatever their content."
-            )
-        elif not any(len(plan.resamples) for plan in plans):
-            yield (
-                f"{has}, and intervals and contrasts need {design.MIN_FOR_INTERVAL}: they are "
-                "left empty."
-            )
-
     def _digest_brain_side(self) -> str:
-        """Digest all that a model's scores depend on, but for the model."""
+        """Digest all that a model's scores depend on, but for the models."""
         of_units = []
         if self._resample == "units":
             for subject_area in self.brain.subject_areas:
@@ -190,34 +149,112 @@ class RSAScorer(Scorer):
 
     # The model's side
 
-    def _grams(self, source: FeatureSource) -> tuple[dict[str, list[Gram]], list[str]]:
+    def _plain_measure(self) -> Measure:
+        if self._resample == "units" and self.job.dependence.testable:
+            return OverUnits(self.metric, self.brain)
+        return RankCorrelation(self.metric)
+
+    def _partial_measure(self, given: Sequence[GivenModel]) -> Measure:
+        return PartialSpearman(given)
+
+    def _model_key(self, source: FeatureSource) -> str:
+        stimuli_digest = self.job.stimuli_digest
+        return digest(
+            [[source.key(layer, stimuli_digest), source.pathway(layer)] for layer in source.layers]
+        )
+
+    def _grams(self, source: FeatureSource) -> tuple[Layers, list[str]]:
         stimuli = self.dataset.stimuli
-        return layer_grams(source, stimuli, self.job.stimuli_digest, self.brain.subsets)
+        brain = self.brain
+        return layer_grams(source, stimuli, self.job.stimuli_digest, brain.subsets, brain.distance)
+
+    @functools.cached_property
+    def _given(self) -> list[GivenModel]:
+        return list(map(self._given_model, self.job.given))
+
+    def _given_model(self, source: FeatureSource) -> GivenModel:
+        """Choose a given model's layer for each fold, as if it were scored alone."""
+        grams, notes = self._grams(source)
+        self.notes += [f"{source.name}: {note}" for note in notes]
+        layers = list(grams.values())
+        has_choice = len(layers) > 1
+        scores = self._score_layers(
+            source.name, layers, self._plain_measure(), has_choice=has_choice, draws=False
+        )
+        choices = {place: LayerChoice.of(found) for place, found in scores}
+        chosen = set().union(*(choice.numbers() for choice in choices.values()))
+        kept = {number: layers[number] for number in chosen}
+        return GivenModel(self._model_key(source), kept, choices, has_choice)
 
     def _score_afresh(self, source: FeatureSource) -> ModelScores:
         grams, notes = self._grams(source)
         scores = ModelScores.empty(source, list(grams), notes)
-        n_matrices = sum(len(entry.matrices) for entry in self.brain.subject_areas)
-        with progress_bar(f"Scoring {source.name}", n_matrices) as progress:
-            # Each area is reduced to its best layers as soon as it is whole, to free its draws.
-            by_subset = defaultdict(list)
-            for subject_area, subset, ranks in self._ranked_layers(grams):
-                place = (subject_area.subject, subject_area.area)
-                by_subset[place].append(self._score_subset(ranks, subject_area, subset))
-                if subset == max(subject_area.matrices):
-                    weights = [len(matrix.similarity) for matrix in subject_area.matrices.values()]
-                    scores.add(place, LayerScores.average(by_subset.pop(place), weights))
-                progress.update()
+        layers = list(grams.values())
+        measure = self._partial_measure(self._given) if self._given else self._plain_measure()
+        has_choice = len(layers) > 1 or any(model.has_choice for model in self._given)
+        for place, found in self._score_layers(source.name, layers, measure, has_choice=has_choice):
+            if self.designs.fixed and not self._may_permute(place, layers):
+                found = replace(found, null=found.null[:, :0])
+            scores.add(place, found)
 
         mean_scores = np.nan_to_num(list(scores.overall.values())).mean(axis=0)
         best = scores.layers[int(mean_scores.argmax())]
-        scores.arrays[f"matrix/{best}"] = self._matrix_to_show(grams[best])
+        first_subset = self.brain.subject_areas[0].first_subset
+        scores.arrays[f"matrix/{best}"] = self._matrix_to_show(grams[best][first_subset])
         return scores
 
-    def _ranked_layers(
-        self, grams: dict[str, list[Gram]]
-    ) -> Iterator[tuple[SubjectArea, int, Ranks]]:
-        """Yield each brain matrix's owner and subset, with the layers' ranks on its stimuli."""
+    def _may_permute(self, place: Place, layers: Sequence[Sequence[LayerMatrix]]) -> bool:
+        """Whether permutations have a say in the test against chance, in a fixed design."""
+        _, area = place
+        if len(self.areas[area].subjects) < MIN_SUBJECTS:
+            # They would be the only test, and are not exact for residuals.
+            return not self._given
+        # A factor of eight conditions has only 35 relabellings, so p could hardly reach 0.05.
+        is_tiny = self.areas[area].sampling.n_pieces < design.MIN_FOR_HELD_OUT
+        return not (is_tiny and all(is_categorical(layer[0].similarity()) for layer in layers))
+
+    def _score_layers(
+        self,
+        name: str,
+        layers: Sequence[Sequence[LayerMatrix]],
+        measure: Measure,
+        *,
+        has_choice: bool,
+        draws: bool = True,
+    ) -> Iterator[tuple[Place, LayerScores]]:
+        """Yield each subject and area as soon as it is whole, so that its draws can be freed.
+
+        Without `draws`, there are no resamples, and the null is only the true pairing.
+        """
+        scores = self._score_places(name, layers, measure, has_choice=has_choice, draws=draws)
+        return self._chosen_across_subjects(scores) if self.designs.fixed else scores
+
+    def _score_places(
+        self,
+        name: str,
+        layers: Sequence[Sequence[LayerMatrix]],
+        measure: Measure,
+        *,
+        has_choice: bool,
+        draws: bool,
+    ) -> Iterator[tuple[Place, LayerScores]]:
+        n_matrices = sum(len(entry.matrices) for entry in self.brain.subject_areas)
+        by_subset = defaultdict(list)
+        with progress_bar(f"Scoring {name}", n_matrices) as progress:
+            for subject_area, subset, prepared in self._prepared(layers, measure):
+                plan = self.designs.plan(subject_area, subset, has_choice=has_choice)
+                if not draws:
+                    plan = replace(plan, resamples=plan.resamples[:0], null_maps=plan.null_maps[:1])
+                place = subject_area.place
+                by_subset[place].append(measure.score(prepared, subject_area, subset, plan))
+                if subset == max(subject_area.matrices):
+                    yield place, subject_area.average(by_subset.pop(place))
+                progress.update()
+
+    def _prepared(
+        self, layers: Sequence[Sequence[LayerMatrix]], measure: Measure
+    ) -> Iterator[tuple[SubjectArea, int, object]]:
+        """Yield each brain matrix's owner and subset, with the layers prepared for its stimuli."""
         # Ranking is costly, so areas with the same stimuli share it.
         by_stimuli = defaultdict(list)
         for subject_area in self.brain.subject_areas:
@@ -227,36 +264,24 @@ class RSAScorer(Scorer):
 
         for subject_areas in by_stimuli.values():
             for subset, matrix in subject_areas[0].matrices.items():
-                pairs = [
-                    above_diagonal(layer[subset].similarity(matrix.present))
-                    for layer in grams.values()
-                ]
-                ranks = rank(np.nan_to_num(np.stack(pairs), copy=False))  # (n_layers, n_pairs)
+                prepared = measure.prepare([layer[subset] for layer in layers], matrix.present)
                 for subject_area in subject_areas:
-                    yield subject_area, subset, ranks
+                    yield subject_area, subset, prepared
 
-    def _score_subset(self, ranks: Ranks, subject_area: SubjectArea, subset: int) -> LayerScores:
-        matrix = subject_area.matrices[subset]
-        plan = self._plan(subject_area, subset)
-        if self._resample == "stimuli" or not self.job.dependence.testable:
-            return score_layers(ranks, matrix.similarity, matrix.present, plan, self.metric)
+    def _chosen_across_subjects(
+        self, scores: Iterable[tuple[Place, LayerScores]]
+    ) -> Iterator[tuple[Place, LayerScores]]:
+        by_place = dict(scores)
+        for area in self.brain.areas:
+            places = [subject_area.place for subject_area in self.brain.in_area(area)]
+            found = [by_place[place] for place in places]
+            if len(places) > 1:
+                rng = generator(self.job.seed, "subjects", area)
+                found = choose_across_subjects(found, rng if self.job.dependence.testable else None)
+            yield from zip(places, found, strict=True)
 
-        means = self.brain.mean_responses(subject_area, subset)
-
-        def score_half(units: BoolArray) -> FloatArray:
-            similarity = similarity_matrix(means[:, units])
-            return score_folds(ranks, similarity, matrix.present, plan.folds, self.metric)
-
-        rng = generator(self.job.seed, "units", subject_area.subject, subject_area.area)
-        one_stratum = np.zeros(means.shape[1], int)
-        halves = design.random_halves(one_stratum, design.N_RESAMPLES // 2, rng)
-        over_units = with_mates(np.stack(blas_map(score_half, halves)))
-        no_resamples = replace(plan, resamples=plan.resamples[:0])
-        scores = score_layers(ranks, matrix.similarity, matrix.present, no_resamples, self.metric)
-        return replace(scores, resampled=over_units)
-
-    def _matrix_to_show(self, grams: list[Gram]) -> FloatArray:
+    def _matrix_to_show(self, layer: LayerMatrix) -> FloatArray:
         """Give a layer's similarities among the stimuli of the first area's matrix."""
         first = self.brain.subject_areas[0]
         shown = np.flatnonzero(first.matrices[first.first_subset].present)[:_SHOWN_STIMULI]
-        return grams[first.first_subset].similarity()[np.ix_(shown, shown)].astype(np.float32)
+        return layer.similarity()[np.ix_(shown, shown)].astype(np.float32)

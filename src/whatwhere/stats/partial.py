@@ -1,0 +1,84 @@
+"""What is left of similarity matrices once those of given models are taken out."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from whatwhere._utils.arrays import BoolArray, FloatArray
+from whatwhere.stats.rank_correlation import rank
+
+_PAIRS_PER_TERM = 10
+_MAX_TERMS = 11
+_MAX_LEVELS = 60
+_NOISE_LEVELS = (0.2, 2.0)
+"""Noise variance over the mean variance of a stimulus's features."""
+
+
+def mid_ranks(vectors: FloatArray) -> FloatArray:
+    """Rank each row of (n_vectors, n) from -0.5 to 0.5. Tied values share their mean rank."""
+    ranks = rank(vectors)
+    by_rank = (ranks.first.astype(np.float64) + ranks.stop) / (2 * vectors.shape[1]) - 0.5
+    return np.take_along_axis(by_rank, ranks.code >> 1, axis=1)
+
+
+def under_noise(covariance: FloatArray) -> list[FloatArray]:
+    """Give the correlations expected of stimuli with this (n, n) covariance, at some noise levels.
+
+    Noise lowers the correlations of a weak pattern more than those of a strong one. A brain and a
+    noisy copy of a model share that distortion, though the model's own matrix does not show it.
+    """
+    variances = np.diag(covariance).clip(0)
+    matrices = []
+    for level in _NOISE_LEVELS:
+        deviation = np.sqrt(variances + level * variances.mean())
+        matrices.append(covariance / np.outer(deviation, deviation))
+    return matrices
+
+
+def spline_basis(predictors: Sequence[FloatArray], n_fitted: int) -> FloatArray:
+    """Give (n_pairs, n_terms): a constant, and a flexible curve in each (n_pairs,) predictor.
+
+    The curves are the stiffer, the fewer pairs are fitted.
+    """
+    affordable = max(n_fitted // (_PAIRS_PER_TERM * len(predictors)), 1)
+    constant = np.ones((len(predictors[0]), 1))
+    return np.hstack([constant, *(_curve(values, affordable) for values in predictors)])
+
+
+def _curve(values: FloatArray, affordable: int) -> FloatArray:
+    from scipy.interpolate import BSpline
+
+    levels, level = np.unique(values, return_inverse=True)
+    if len(levels) <= min(affordable + 1, _MAX_LEVELS):
+        return np.eye(len(levels))[level, 1:]
+    ranks = mid_ranks(values[None]).T
+    n_knots = (min(affordable, _MAX_TERMS) - 3) // 2
+    if n_knots < 1:
+        return ranks ** np.arange(1, min(affordable, 3) + 1)
+    # Quantiles put knots where pairs are many, and even steps in the gaps between clusters.
+    steps = np.linspace(0, 1, n_knots + 2)[1:-1]
+    scaled = (values - levels[0]) / (levels[-1] - levels[0])
+    inner = np.unique(np.append(np.quantile(scaled, steps), steps))
+    knots = np.concatenate([np.zeros(4), inner[(inner > 0) & (inner < 1)], np.ones(4)])
+    return np.hstack([ranks, BSpline.design_matrix(scaled, knots, 3).toarray()])
+
+
+def residuals(targets: FloatArray, basis: FloatArray, fitted: BoolArray) -> FloatArray:
+    """Give (n_targets, n_pairs) less their least-squares fits. One that is all explained is 0.
+
+    Parameters
+    ----------
+    basis : (n_pairs, n_terms)
+    fitted : (n_pairs,)
+        The pairs that the fits are made on.
+    """
+    terms = basis[fitted]
+    known = targets[:, fitted]
+    products = terms.T @ terms
+    size = np.sqrt(np.diag(products).clip(1e-300))
+    inverse = np.linalg.pinv(products / size / size[:, None], rtol=1e-12, hermitian=True)
+    weights = (known @ terms / size) @ inverse / size
+    left = targets - weights @ basis.T
+    is_explained = np.square(left[:, fitted]).sum(axis=1) <= 1e-9 * np.square(known).sum(axis=1)
+    left[is_explained] = 0
+    return left
