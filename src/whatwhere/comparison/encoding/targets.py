@@ -28,7 +28,7 @@ _VERSION = 2
 
 
 def split_stimuli(
-    dataset: Dataset, seed: int, timeline: Timeline | None = None
+    dataset: Dataset, seed: int, timeline: Timeline | None = None, test_share: float = TEST_SHARE
 ) -> dict[str, tuple[IntArray, IntArray]]:
     """Give each subject's training stimuli, in the order of their folds, and its test stimuli.
 
@@ -38,7 +38,7 @@ def split_stimuli(
     n_stimuli = len(dataset.stimuli)
     # Evenly spaced picks from the shuffled strata give each stratum its share.
     order = np.argsort(stimulus_strata(dataset) + generator(seed, "split").random(n_stimuli))
-    n_picked = np.floor(np.arange(n_stimuli + 1) * TEST_SHARE + 0.5)
+    n_picked = np.floor(np.arange(n_stimuli + 1) * test_share + 0.5)
     is_test = np.zeros(n_stimuli, bool)
     is_test[order] = np.diff(n_picked) > 0
     shuffled = generator(seed, "folds").permutation(n_stimuli)
@@ -52,13 +52,15 @@ def split_stimuli(
             train = shuffled[np.isin(shuffled, seen) & ~is_test[shuffled]]
             splits[name] = (train, seen[is_test[seen]])
         else:
-            splits[name] = _split_in_time(dataset.stimuli, timeline.in_order(seen))
+            splits[name] = _split_in_time(dataset.stimuli, timeline.in_order(seen), test_share)
     return splits
 
 
-def _split_in_time(stimuli: Sequence[Stimulus], seen: IntArray) -> tuple[IntArray, IntArray]:
+def _split_in_time(
+    stimuli: Sequence[Stimulus], seen: IntArray, test_share: float
+) -> tuple[IntArray, IntArray]:
     """Split the stimuli `seen`, which are in the order of time."""
-    cut = round((1 - TEST_SHARE) * len(seen))
+    cut = round((1 - test_share) * len(seen))
     gap = 1 + len(seen) // 50
     test = seen[cut:]
     first_test_frame: dict[str, int] = {}
