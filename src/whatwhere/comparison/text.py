@@ -195,7 +195,8 @@ def _inference_sentences(result: Result, ratio_scale: str) -> Iterator[str]:
                 "(with Welch's degrees of freedom) was joined to the rest by Banerjee's (1961) "
                 "conservative interval."
             )
-    if resampled and tables["summary"]["p"].notna().any():
+    has_null = resampled and not settings.get("tested_against_zero")
+    if has_null and tables["summary"]["p"].notna().any():
         if is_contiguous(settings):
             null = (
                 f"{settings['null_draws']} shifts of the model past a central window of the "

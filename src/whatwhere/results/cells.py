@@ -26,7 +26,8 @@ class Cells:
 
 def table_cells(table: pd.DataFrame, max_rows: int) -> Cells:
     """Write out up to `max_rows` rows. Empty columns are dropped."""
-    shown = table.dropna(axis="columns", how="all").head(max_rows)
+    is_empty = (table.isna() | table.isin([""])).all()
+    shown = table.loc[:, ~is_empty].head(max_rows)
     kinds = []
     columns = []
     for name in shown:

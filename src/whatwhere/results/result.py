@@ -26,6 +26,11 @@ FORMAT = 1
 _ARRAYS = "arrays.npz"
 _STORAGE_KEYS = ("format", "kind", "tables", "files")
 """What result.json holds beside a result's record."""
+_OTHER_FOLDERS = {
+    "encoder": "it holds an encoder, which ww.load_encoder opens",
+    "predictions": "it holds predictions, which are in its .csv or .npy files",
+}
+"""Kinds of output that also have a result.json."""
 KINDS: Registry[type[Result]] = Registry(
     "kind of result",
     "whatwhere.results",
@@ -275,6 +280,8 @@ def load_result(folder: Folder) -> Result:
 def _read(folder: Path, stored: Mapping[str, Any]) -> Result:
     if stored["format"] > FORMAT:
         raise InputError(f"{folder} was written by a later whatwhere; upgrade to open it.")
+    if stored["kind"] in _OTHER_FOLDERS:
+        raise InputError(f"{folder} is not a result: {_OTHER_FOLDERS[stored['kind']]}.")
     try:
         tables = {
             name: read_csv(folder / f"{name}.csv", kinds)

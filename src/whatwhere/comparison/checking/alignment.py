@@ -22,6 +22,9 @@ _RELIABLE_Z = 3
 _CLEAR_Z = 6
 """Of a gain in reliability. It is high, as many shifts, windows, areas and subjects are tried."""
 _CLEAR_RATIO = 1.5
+_CLEAR_RATIO_OF_SHIFT = 1.05
+"""In an order that is nearly fixed, shifted rows keep most of their reliability."""
+_FIXED_SHARE = 0.8
 _MIN_TRIALS_AFTER_SLIP = 30
 _NO_AGREEMENT = 0.02
 
@@ -57,11 +60,21 @@ def doubts(subject: str, sample: UnitSample) -> Iterator[Doubt]:
         yield Doubt(f"{subject}: {sentence}", [subject])
 
 
-def _is_clearly_better(sample: UnitSample, reliability: FloatArray) -> BoolArray:
+def has_fixed_order(stimulus: IntArray) -> bool:
+    """Whether repeats come in one order. Shifting every row then leaves them in agreement."""
+    shown = stimulus[stimulus >= 0]
+    steps = np.column_stack([shown[:-1], shown[1:]])
+    _, n_seen = np.unique(steps[shown[:-1] != shown[1:]], axis=0, return_counts=True)
+    # In a fixed order there are as many usual steps as stimuli.
+    usual = np.sort(n_seen[n_seen > 1])[::-1][: len(np.unique(shown))]
+    return bool(usual.sum() > _FIXED_SHARE * len(steps))
+
+
+def _is_clearly_better(sample: UnitSample, reliability: FloatArray, ratio: float) -> BoolArray:
     """(n_areas + 1,) Whether `reliability` beats that of the data as given."""
     as_given = np.fmax(sample.as_given, sample.chance)
     is_sure = reliability - as_given > _CLEAR_Z * sample.error
-    return is_sure & (reliability > _CLEAR_RATIO * np.maximum(as_given, 0))
+    return is_sure & (reliability > ratio * np.maximum(as_given, 0))
 
 
 def _shifted(values: IntArray, shift: int) -> IntArray:
@@ -80,7 +93,7 @@ def _shifted_rows(sample: UnitSample) -> str:
         shift: sample.reliability(sample.z_scores, _shifted(stimulus, shift)) for shift in _SHIFTS
     }
     shift = max(found, key=lambda shift: found[shift][-1])
-    if not _is_clearly_better(sample, found[shift])[-1]:
+    if not _is_clearly_better(sample, found[shift], _CLEAR_RATIO_OF_SHIFT)[-1]:
         return ""
     return (
         f"the trials look misaligned. Shifted so that each response takes the stimulus listed "
@@ -135,7 +148,8 @@ def _later_window(sample: UnitSample) -> str:
         # With few trials left, the reliability would vary more than that of shuffled trials.
         if np.isnan(later).mean() <= np.isnan(sample.z_scores).mean() + 0.1:
             reliability = sample.reliability(z_scored(later), recording.stimulus)
-            found[delay] = np.where(_is_clearly_better(sample, reliability), reliability, 0)[:-1]
+            is_better = _is_clearly_better(sample, reliability, _CLEAR_RATIO)
+            found[delay] = np.where(is_better, reliability, 0)[:-1]
     delay = max(found, key=lambda delay: found[delay].sum(), default=None)
     if delay is None or not found[delay].any():
         return ""

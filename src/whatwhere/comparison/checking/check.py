@@ -96,6 +96,8 @@ def check(
     record["understood"] = understood
     record["doubts"] = sentences
     record["misaligned"] = sorted({name for doubt in doubts for name in doubt.misaligned})
+    orders = [recording.stimulus for recording in _recordings(data).values()]
+    record["fixed_order"] = any(map(alignment.has_fixed_order, orders))
     record["faults"] = _unreadable(data.stimuli)
     tables = {"table": table, "trials": _trial_table(data), "time_course": courses}
     return Checked(tables, record).saved_to(out)

@@ -21,10 +21,12 @@ def finding(result: Result) -> str:
         whose = f" of {subjects}" if n_subjects > 1 else ""
         return f"The data{whose} may be misaligned."
     if result.tables["table"].filter(["reliability", "agreement"]).isna().all(axis=None):
-        return "The data were read, but with no repeats and no second subject their alignment is untested."
+        return "With no repeats and no second subject, the alignment cannot be tested."
     if record["doubts"]:
-        return "The data were read and show no sign of misalignment, but some areas are unreliable."
-    return "The data were read, and show no sign of misalignment."
+        return "No sign of misalignment, but reliability is near zero in some areas."
+    if record["fixed_order"]:
+        return "No sign of misalignment, though in this fixed order a shift of all rows would not show."
+    return "No sign of misalignment."
 
 
 def overview(result: Result) -> Iterator[str]:
@@ -61,7 +63,9 @@ def sections(result: Result) -> Iterator[Section]:
         "Reliability",
         "Reliability is Kendall's τ-b between the similarity matrices of two halves of the "
         "repeats. Without repeats, agreement is τ-b between a subject and the mean of the others.",
-        ("reliability", partial(figures.reliability, result)) if measured else None,
+        ("reliability", partial(figures.reliability, result))
+        if measured and len(table) > 1
+        else None,
         table,
     )
     yield Section("What was read", "", lines=result.record["understood"])
