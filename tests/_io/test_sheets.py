@@ -1,5 +1,7 @@
 """Workbooks wherever a table is read, and tables of responses with bookkeeping columns."""
 
+import zipfile
+
 import numpy as np
 import openpyxl
 import pandas as pd
@@ -71,6 +73,26 @@ def test_a_cell_merged_over_rows_is_in_each(tmp_path):
     assert read_table(tmp_path / "t.xlsx", "area").text("area") == ["V1"] * 2 + ["MT"] * 3
 
 
+def test_an_opendocument_sheet(tmp_path):
+    space = "urn:oasis:names:tc:opendocument:xmlns"
+    cells = ['"string" office:string-value="stimulus"', '"float" office:value="7"']
+    rows = "".join(
+        f"<table:table-row><table:table-cell office:value-type={cell}/></table:table-row>"
+        for cell in cells
+    )
+    with zipfile.ZipFile(tmp_path / "t.ods", "w") as file:
+        file.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        file.writestr("META-INF/manifest.xml", f'<manifest xmlns="{space}:manifest:1.0"/>')
+        file.writestr(
+            "content.xml",
+            f'<office:document-content xmlns:office="{space}:office:1.0" '
+            f'xmlns:table="{space}:table:1.0"><office:body><office:spreadsheet>'
+            f'<table:table table:name="a">{rows}</table:table>'
+            "</office:spreadsheet></office:body></office:document-content>",
+        )
+    assert read_table(tmp_path / "t.ods", "stimulus").text("stimulus") == ["7"]
+
+
 def test_several_sheets_are_asked_about(tmp_path):
     def square(distance):
         return [[None, 1, 2, 3], [1, 0, distance, 2.5], [2, distance, 0, 4.5], [3, 2.5, 4.5, 0]]
@@ -106,7 +128,9 @@ def test_bookkeeping_columns_of_a_file_join_and_are_not_scored(tmp_path, prefix,
     if key == "index":
         table = table.reset_index()
     else:
-        table = table.assign(**{key: trials[key]}, duration=0.5)[::-1].reset_index(drop=True)
+        table = table.assign(**{key: trials[key]}, duration=0.5, note="ok")[::-1].reset_index(
+            drop=True
+        )
     table.to_csv(tmp_path / "responses.csv", index=index, float_format="%.3f")
     (recording,) = ww.load_dataset(tmp_path).subjects.values()
     np.testing.assert_array_equal(recording.responses, values)

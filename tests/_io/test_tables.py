@@ -165,6 +165,8 @@ def test_a_pickled_array_is_not_loaded(tmp_path):
         "ID,A,B,C\na,0,1.5,2\nb,1.5,0,3\nc,2,3,0\n",
         "a,b,c\na,0,,\nb,1.5,0,\nc,2,3,0\n",
         "a,b,c\n0,1.5,2\n1.5,0,3\n2,3,0\n",
+        "c,b,a,stimulus\n2,1.5,0,a\n3,0,1.5,b\n0,3,2,c\n",
+        "id,a,b,c,note\na,0,1.5,2,\nb,1.5,0,3,blurred\nc,2,3,0,\n",
         "a,0,1.5,2\nb,1.5,0,3\nc,2,3,0\n",
         ",a,b,c\na,0,1.5,2\nb,0,0,3\nc,0,0,0\n",
     ],

@@ -14,11 +14,19 @@ from whatwhere._io import sheets as workbooks
 from whatwhere._io.labels import NUMBERING, UNNAMED, Labels, counts_up, label_name
 from whatwhere._io.large_arrays import AnyArray, LargeNpy, is_large, with_order
 from whatwhere._io.raw_arrays import RawArray
-from whatwhere._io.tables import Cells, Layout, find_layout, is_missing, is_value, layouts_in_pieces
+from whatwhere._io.tables import (
+    Cells,
+    Layout,
+    find_layout,
+    is_missing,
+    is_number,
+    is_value,
+    layouts_in_pieces,
+)
 from whatwhere._storage.cache import Cache, EntryWriter
 from whatwhere._storage.hashing import digest, file_stamp
 from whatwhere._utils.arrays import BoolArray, FloatArray
-from whatwhere._utils.errors import InputError
+from whatwhere._utils.errors import InputError, some
 
 _LABEL_COLUMNS = (
     labels.STIMULUS_NAMES
@@ -215,6 +223,9 @@ def _write_numbers(path: Path, writer: EntryWriter) -> dict[str, Any]:
             fields = {"header": piece.header, "top": piece.top, "side": [], "blank": []}
             fields |= {"has_fractions": False, "last_column_is_empty": True}
             fields["more_labels"] = {name: [] for name in piece.more_labels}
+        if piece.header != fields["header"]:
+            odd = set(piece.header or ()) ^ set(fields["header"])
+            raise InputError(f"{path} has text in only some rows of {some(odd)}; remove it.")
         # Every piece repeats the first row of numbers, and any blank rows above it.
         new = slice(int(piece.blank.argmin()) + 1 if layout.n_skipped else 0, None)
         writer.write(np.asarray(piece.values)[new])
@@ -243,6 +254,8 @@ def as_grid(layout: Layout) -> Grid:
 
     cells = _with_blank_rows(layout, head.lines[-2] if header else 0, len(top))
     blank = np.array([not any(row) for row in cells.rows])
+    if header:
+        named = [c for c in range(1, len(header)) if c in named or holds_only_text(cells, c)]
     more_labels = {}
     if header and named:
         more_labels = {label_name(header[c]): [row[c] for row in cells.rows] for c in named}
@@ -252,6 +265,13 @@ def as_grid(layout: Layout) -> Grid:
     side = [row[0] for row in cells.rows]
     values = _numbers(cells, side, header)
     return _grid(layout, values, header, cells.rows[0], side, blank, more_labels)
+
+
+def holds_only_text(cells: Cells, column: int) -> bool:
+    """Whether a column is of remarks or labels: it has text, and no number."""
+    texts = (row[column] for row in cells.rows if column < len(row) and not is_missing(row[column]))
+    first = next(texts, None)
+    return first is not None and not any(map(is_number, itertools.chain([first], texts)))
 
 
 def _grid(

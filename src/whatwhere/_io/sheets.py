@@ -1,6 +1,5 @@
 """The sheets of Excel and OpenDocument workbooks, as the lines of a table of text."""
 
-import contextlib
 import csv
 import io
 from collections.abc import Iterable
@@ -14,6 +13,9 @@ SUFFIXES = (".xlsx", ".xls", ".ods", ".xlsm", ".xlsb")
 DELIMITER = "\x1f"
 """ASCII's separator of fields, which no text file is tried with: it marks a table as a sheet."""
 MAX_BYTES = 30 * 10**6
+
+type CellRange = tuple[tuple[int, int], tuple[int, int]]
+"""The row and column, from 0, of its first and of its last cell."""
 
 
 def read_sheets(path: Path) -> dict[str, list[str]]:
@@ -33,8 +35,8 @@ def read_sheets(path: Path) -> dict[str, list[str]]:
             for about in workbook.sheets_metadata:
                 if about.typ != SheetTypeEnum.WorkSheet:
                     continue
-                sheet = workbook.get_sheet_by_name(about.name, load_merged_cells=True)
-                rows = _rows(sheet)
+                sheet, merged = _open_sheet(workbook, about.name)
+                rows = _rows(sheet, merged)
                 if sheet.start and any(map(any, rows)):
                     sheets[about.name] = ["\n"] * sheet.start[0] + _lines(_without_margin(rows))
     except (CalamineError, OSError) as error:
@@ -42,20 +44,28 @@ def read_sheets(path: Path) -> dict[str, list[str]]:
     return sheets
 
 
-def _rows(sheet: Any) -> list[list[str]]:
-    """From the first filled row and column on. A cell merged over several rows is in each of them."""
+def _open_sheet(workbook: Any, name: str) -> tuple[Any, list[CellRange]]:
+    """A sheet and its merged cells, which calamine cannot tell of an OpenDocument file."""
     from python_calamine import MergedCellsNotSupported
 
+    try:
+        sheet = workbook.get_sheet_by_name(name, load_merged_cells=True)
+    except MergedCellsNotSupported:
+        return workbook.get_sheet_by_name(name, load_merged_cells=False), []
+    return sheet, sheet.merged_cell_ranges
+
+
+def _rows(sheet: Any, merged: list[CellRange]) -> list[list[str]]:
+    """From the first filled row and column on. A cell merged over several rows is in each of them."""
     rows = [list(map(_as_text, row)) for row in sheet.to_python(preserve_errors=True)]
-    with contextlib.suppress(MergedCellsNotSupported):
-        for (top, left), (bottom, _) in sheet.merged_cell_ranges if rows else ():
-            first = top - sheet.start[0]
-            column = left - sheet.start[1]
-            if 0 <= first < len(rows) and 0 <= column < sheet.width and rows[first][column]:
-                after = first + bottom - top + 1
-                rows += [[""] * sheet.width for _ in range(after - len(rows))]
-                for row in rows[first:after]:
-                    row[column] = rows[first][column]
+    for (top, left), (bottom, _) in merged if rows else ():
+        first = top - sheet.start[0]
+        column = left - sheet.start[1]
+        if 0 <= first < len(rows) and 0 <= column < sheet.width and rows[first][column]:
+            after = first + bottom - top + 1
+            rows += [[""] * sheet.width for _ in range(after - len(rows))]
+            for row in rows[first:after]:
+                row[column] = rows[first][column]
     return rows
 
 

@@ -58,7 +58,7 @@ class MatrixStack:
 
     def read(self, numbers: IntArray) -> FloatArray:
         """(len(numbers), n, n), symmetric; NaN marks a pair that is missing."""
-        stored = self._stored(numbers).astype(np.float64)
+        stored = self._stored(numbers).astype(np.float64, order="C")
         if stored.ndim == 2:
             matrices = _from_pairs(stored, np.triu_indices(self.n_stimuli, 1))
         else:
@@ -87,6 +87,8 @@ class MatrixStack:
         return block.transpose(*other_axes, *self.matrix_axes)[tuple(places)]
 
     def _symmetric(self, matrices: FloatArray) -> FloatArray:
+        if np.array_equal(matrices, matrices.mT, equal_nan=True):
+            return matrices
         is_upper = np.triu(np.ones(matrices.shape[1:], bool), 1)
         is_filled = np.abs(matrices) > 0
         has_upper = (is_filled & is_upper).any(axis=(1, 2), keepdims=True)

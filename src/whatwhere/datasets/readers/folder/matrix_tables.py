@@ -2,13 +2,14 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from whatwhere._io import tables
-from whatwhere._io.labels import are_numbers
-from whatwhere._io.number_tables import mostly_values, read_grid
+from whatwhere._io.labels import STIMULUS_NAMES, are_numbers, label_name
+from whatwhere._io.number_tables import holds_only_text, mostly_values, read_grid
 from whatwhere._io.tables import Cells, find_layout, is_number
 from whatwhere._utils.arrays import FloatArray
 from whatwhere._utils.errors import InputError, some
@@ -18,7 +19,7 @@ from whatwhere.datasets.stimuli.ids import loosely
 def read_matrix_table(path: Path, sheets: Sequence[str]) -> tuple[list[str] | None, FloatArray]:
     """The ids, which may be on two sides, on one, or absent; and the numbers."""
     layout = find_layout(path, _first_row, sheets)
-    cells = layout and layout.cells()
+    cells = layout and _tidied(layout.cells())
     if cells and _has_ids_on_two_sides(cells):
         return _read_square(cells)
     grid = read_grid(path, sheets)
@@ -42,6 +43,21 @@ def _first_row(rows: list[list[str]]) -> int | None:
     wide = [i for i, row in enumerate(rows[:-1]) if sum(map(bool, row)) > 1]
     sound = (i for i in wide if mostly_values(rows[i + 1][1:]) or not any(rows[i + 1][1:]))
     return next(sound, None)
+
+
+def _tidied(cells: Cells) -> Cells:
+    """With a column named 'stimulus' in front, and without columns of remarks."""
+    header = cells.rows[0]
+    body = cells.after(1)
+    if any(len(row) > len(header) for row in body.rows):
+        return cells
+    named = (c for c, name in enumerate(header) if label_name(name) in STIMULUS_NAMES)
+    side = next((c for c in named if c == 0 or holds_only_text(body, c)), 0)
+    kept = [side] + [c for c in range(len(header)) if c != side and not holds_only_text(body, c)]
+    if kept == list(range(len(header))):
+        return cells
+    rows = [[row[c] if c < len(row) else "" for c in kept] for row in cells.rows]
+    return replace(cells, rows=rows)
 
 
 def _has_ids_on_two_sides(cells: Cells) -> bool:
