@@ -40,11 +40,12 @@ def brain_figure(
     scores: Panels,
     label: str,
     differences: Panels | None = None,
-    outline: IntArray | None = None,
+    outline: IntArray | Mapping[str, IntArray] | None = None,
 ) -> Figure:
     """A panel for each of `scores`, from 0 up; and beneath them the `differences`, around 0.
 
-    Lines follow the `outline`, by default that of the space's regions.
+    Lines follow the `outline`, by default that of the space's regions. If each panel has its own,
+    by title, its slices are its own too, and one of them goes through its peak.
     """
     borders = space.outline_grid() if outline is None else outline
     per_row = 2 if space.is_fsaverage else 1
@@ -56,7 +57,11 @@ def brain_figure(
         for ax in axes:
             ax.set_axis_off()
         for ax, (title, values) in zip(axes, panels.items(), strict=False):
-            draw(ax, space, values, borders, colours)
+            if isinstance(borders, Mapping):
+                lines = borders.get(title, np.zeros(space.shape, int))
+                draw(ax, space, values, lines, colours, through_peak=True)
+            else:
+                draw(ax, space, values, borders, colours)
             ax.set_title(title)
         part.colorbar(colours, ax=axes, shrink=0.8 / n_rows**0.5, aspect=12, label=label)
 
@@ -78,11 +83,17 @@ def _colour_limit(panels: Panels) -> float:
 
 
 def draw(
-    ax: Axes, space: Space, values: FloatArray, outline: IntArray, colours: ScalarMappable
+    ax: Axes,
+    space: Space,
+    values: FloatArray,
+    outline: IntArray,
+    colours: ScalarMappable,
+    *,
+    through_peak: bool = False,
 ) -> None:
     """Draw one grid of a space that has a `view_of`, with borders where `outline` changes."""
     if space.affine is not None:
-        _draw_slices(ax, space.affine, values, outline, colours)
+        _draw_slices(ax, space.affine, values, outline, colours, through_peak)
     elif space.is_fsaverage:
         draw_flat(ax, values, outline, colours)
     else:
@@ -94,17 +105,26 @@ def draw(
 
 
 def _draw_slices(
-    ax: Axes, affine: FloatArray, values: FloatArray, outline: IntArray, colours: ScalarMappable
+    ax: Axes,
+    affine: FloatArray,
+    values: FloatArray,
+    outline: IntArray,
+    colours: ScalarMappable,
+    through_peak: bool,
 ) -> None:
     """Evenly spaced axial slices side by side, whatever the order and direction of the axes."""
     turn = nibabel.io_orientation(affine)
+    affine = affine @ nibabel.orientations.inv_ornt_aff(turn, values.shape)
     values = nibabel.apply_orientation(values, turn)
     outline = nibabel.apply_orientation(outline, turn)
-    millimetres = nibabel.affines.voxel_sizes(affine)[np.argsort(turn[:, 0])]
+    millimetres = nibabel.affines.voxel_sizes(affine)
     levels = np.flatnonzero((np.isfinite(values) | (outline > 0)).any(axis=(0, 1)))
     if len(levels) > _N_SLICES:
         spaced = np.linspace(0, len(levels) - 1, _N_SLICES + 2)[1:-1]
         levels = np.unique(levels[spaced.round().astype(int)])
+    if through_peak and np.isfinite(values).any():
+        peak_level = np.unravel_index(np.nanargmax(values), values.shape)[2]
+        levels[np.abs(levels - peak_level).argmin()] = peak_level
 
     def side_by_side(volume: np.ndarray, margin: float) -> np.ndarray:
         return np.hstack([np.pad(volume[:, :, z].T, 1, constant_values=margin) for z in levels])
@@ -112,6 +132,12 @@ def _draw_slices(
     is_drawn = side_by_side(np.ones(values.shape, bool), False)
     _show(ax, side_by_side(values, np.nan), side_by_side(outline, 0), colours, is_drawn)
     ax.set_aspect(millimetres[1] / millimetres[0])
+    width, depth, _ = values.shape
+    for number, level in enumerate(levels):
+        height = affine[2] @ [(width - 1) / 2, (depth - 1) / 2, level, 1]
+        middle = (number + 0.5) / len(levels)
+        label = f"z = {round(height)} mm".replace("-", "\N{MINUS SIGN}")
+        ax.text(middle, 0, label, transform=ax.transAxes, ha="center", va="top", size="x-small")
 
 
 def _show(

@@ -349,6 +349,153 @@ class Dataset:
             subjects[str(subject)] = contents
         return as_dataset(subjects, stimuli, streams, name)
 
+    @staticmethod
+    def from_mne(
+        epochs: Any,
+        stimuli: Any = None,
+        *,
+        areas: Any = None,
+        stimulus_column: str | None = None,
+        streams: Mapping[str, str] | None = None,
+        name: str = "mne",
+        cache: bool | Cache = True,
+    ) -> Dataset:
+        """Make a data set from MNE's epochs: EEG, MEG, or intracranial recordings.
+
+        The units are the channels of brain data that are not bad. Responses are averaged over the
+        metadata's `duration`, or else from the onset to the epoch's end; `window` chooses another.
+
+        Parameters
+        ----------
+        epochs
+            Epochs or the path of an -epo.fif; a list of them, one for each run; or a dict of those
+            by subject. The metadata's `stimulus` names the stimuli, or else the events' names do.
+        stimuli
+            A folder of images or videos, or whatever `from_arrays` takes.
+        areas
+            A dict from channel to area, a DataFrame with the columns `channel` and `area`, or one
+            name for all; or a dict of those by subject. By default each type of channel, such as
+            "eeg" or "mag", is an area. If an area mixes types, each is scaled to vary alike.
+        stimulus_column
+            The column of the metadata that names the stimulus, if it is not "stimulus".
+        streams
+            For each area "ventral", "dorsal", or another name.
+        name
+            For reports.
+        cache
+            Keep the samples of large files, rearranged by time, for later calls.
+
+        Returns
+        -------
+        Dataset
+
+        Examples
+        --------
+        >>> import mne
+        >>> import numpy as np
+        >>> import pandas as pd
+        >>> import whatwhere as ww
+        >>> info = mne.create_info(["Oz", "Pz"], sfreq=100, ch_types="eeg")
+        >>> shown = pd.DataFrame({"stimulus": ["cat", "dog", "cat"]})
+        >>> epochs = mne.EpochsArray(np.ones((3, 2, 50)), info, metadata=shown, verbose=False)
+        >>> ww.Dataset.from_mne(epochs, areas={"Oz": "occipital", "Pz": "parietal"})
+        Dataset('mne', 2 stimuli, subjects=['subject'], areas=['occipital', 'parietal'])
+        """
+        from whatwhere.datasets.readers.contents import as_dataset
+        from whatwhere.datasets.readers.epochs.mne_epochs import read_epochs
+
+        epochs_of = epochs if isinstance(epochs, Mapping) else {"subject": epochs}
+        areas_of = from_memory.for_each_subject(areas, epochs_of, "areas")
+        opened = open_cache(cache)
+        subjects = {
+            str(subject): read_epochs(
+                str(subject),
+                runs if isinstance(runs, list | tuple) and runs else [runs],
+                opened,
+                areas=areas_of[subject],
+                areas_origin="`areas`",
+                stimulus_column=stimulus_column,
+            )
+            for subject, runs in epochs_of.items()
+        }
+        return as_dataset(subjects, stimuli, streams, name)
+
+    @staticmethod
+    def from_xarray(
+        array: Any,
+        stimuli: Any = None,
+        *,
+        areas: Any = None,
+        variable: str | None = None,
+        stimulus_column: str | None = None,
+        area_column: str | None = None,
+        streams: Mapping[str, str] | None = None,
+        name: str = "xarray",
+        cache: bool | Cache = True,
+    ) -> Dataset:
+        """Make a data set from an xarray, such as an assembly of Brain-Score.
+
+        Dimensions go by name, in any order. With time, responses are averaged over the trials'
+        `duration`, or else from the onset to the end; `window` chooses another.
+
+        Parameters
+        ----------
+        array
+            A DataArray, an xarray Dataset or the path of a NetCDF file; or a dict of those by
+            subject. It has a coordinate `stimulus` or `stimulus_id`, and a dimension of units with
+            a coordinate `area` or `region`. It may have `repeat`, `subject`, and `time` in seconds
+            after onset or Brain-Score's `time_bin` in milliseconds.
+        stimuli
+            A folder of images or videos, or whatever `from_arrays` takes.
+        areas
+            Each unit's area as `from_arrays` takes it, if no coordinate tells.
+        variable
+            The responses, in a Dataset or a file that holds several arrays.
+        stimulus_column
+            The coordinate that names the stimulus, if it has another name.
+        area_column
+            The coordinate that names the area, if it has another name.
+        streams
+            For each area "ventral", "dorsal", or another name.
+        name
+            For reports.
+        cache
+            Keep the values of a large file, rearranged for scoring, for later calls.
+
+        Returns
+        -------
+        Dataset
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import xarray
+        >>> import whatwhere as ww
+        >>> labels = {"stimulus": ["cat", "dog", "cow"], "area": ("unit", ["V4", "MT"])}
+        >>> array = xarray.DataArray(np.eye(2, 3), dims=["unit", "stimulus"], coords=labels)
+        >>> ww.Dataset.from_xarray(array)
+        Dataset('xarray', 3 stimuli, subjects=['subject'], areas=['V4', 'MT'])
+        """
+        from whatwhere.datasets.readers.contents import as_dataset, n_listed
+        from whatwhere.datasets.readers.epochs.assemblies import Choices, read_assembly
+
+        # An xarray Dataset is a Mapping too.
+        array_of = array if isinstance(array, dict) else {"subject": array}
+        areas_of = from_memory.for_each_subject(areas, array_of, "areas")
+        variables = as_names(variable) or ()
+        opened = open_cache(cache)
+        subjects = {}
+        for subject, given in array_of.items():
+            choices = Choices(
+                variables, stimulus_column, area_column, areas_of[subject], n_listed(stimuli)
+            )
+            found = read_assembly(str(subject), given, choices, opened)
+            if isinstance(array, dict):
+                prefix = f"{subject}-" if len(found) > 1 else None
+                found = {prefix + key if prefix else str(subject): found[key] for key in found}
+            subjects |= found
+        return as_dataset(subjects, stimuli, streams, name)
+
 
 def as_names(names: str | Sequence[str] | None) -> Sequence[str] | None:
     """One name stands for a list of one."""
@@ -391,6 +538,8 @@ def _windowed(
             f"The window from {start:g} to {stop:g} s reaches far beyond the trials of {name}. It "
             "must be in seconds after each onset, not milliseconds."
         )
+    if isinstance(recording, Recording):
+        _require_within_epochs(name, recording, start, stop)
     windowed = recording.window(start, stop)
     if isinstance(windowed, Matrices):
         return windowed
@@ -401,3 +550,14 @@ def _windowed(
             "widen the window."
         )
     return windowed
+
+
+def _require_within_epochs(name: str, recording: Recording, start: float, stop: float) -> None:
+    """Otherwise a report would state a longer window than was averaged."""
+    span = getattr(recording.time_course, "span", None)
+    slack = getattr(recording.time_course, "sample_seconds", None) or 0.0
+    if span and (start < span[0] - slack or stop > span[1] + slack):
+        raise InputError(
+            f"The window from {start:g} to {stop:g} s reaches beyond the epochs of {name}, which "
+            f"run from {span[0]:g} to {span[1]:g} s after onset. Give one within them."
+        )

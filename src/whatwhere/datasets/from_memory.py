@@ -58,7 +58,7 @@ class Joiner:
 
     def __init__(self, listed: Sequence[Stimulus]) -> None:
         positions: dict[Stimulus, int] = {}
-        self._listed = np.array([positions.setdefault(s, len(positions)) for s in listed], np.int64)
+        self.listed = np.array([positions.setdefault(s, len(positions)) for s in listed], np.int64)
         self.stimuli = list(positions)
 
     @functools.cached_property
@@ -90,7 +90,7 @@ class Joiner:
             table = table.assign(**details)
         if len(shown) != n_rows:
             raise self._shape_error(subject, values)
-        units, units_by = _unit_table(array.columns, n_units, areas, subject)
+        units, units_by = unit_table(array.columns, n_units, areas, subject)
 
         values = values.reshape(-1, n_units)
         n_repeats = len(values) // n_rows
@@ -123,7 +123,7 @@ class Joiner:
         return recording, account
 
     def _shape_error(self, subject: object, values: FloatArray) -> InputError:
-        n = len(self._listed)
+        n = len(self.listed)
         return InputError(
             f"The responses of {subject} have shape {values.shape}, but must be ({n}, n_units), "
             f"(n_repeats, {n}, n_units), or one row for each of `trials`. If units come first, "
@@ -151,7 +151,7 @@ class Joiner:
 
     def _labelled_rows(self, labels: Labels, origin: str) -> tuple[IntArray, str]:
         if not labels:
-            return self._listed, "in order"
+            return self.listed, "in order"
         found = stimulus_labels(labels, self._index, origin, numbers=True)
         if found and (found[1] >= 0).all():
             return found[1], "by id"
@@ -161,7 +161,7 @@ class Joiner:
             for name, texts in labels.items()
             if name not in REPEAT_NAMES
         ):
-            return self._listed, "in order"
+            return self.listed, "in order"
         ids = unmatched(labels[found[0]], found[1]) if found else next(iter(labels.values()))
         raise InputError(
             f"The rows of {origin} are labelled {some(ids)}, and no stimulus has such an id: they "
@@ -191,8 +191,8 @@ class Joiner:
         by_id = self._index.find(ids, origin)
         numbers = np.asarray(trials)
         is_numeric = numbers.dtype.kind in "iuf" and all(text.isdecimal() for text in ids)
-        if is_numeric and numbers.max() < len(self._listed):
-            by_position = self._listed[numbers.astype(np.int64)]
+        if is_numeric and numbers.max() < len(self.listed):
+            by_position = self.listed[numbers.astype(np.int64)]
             if (by_id >= 0).all() and not np.array_equal(by_id, by_position):
                 raise InputError(
                     f"{origin} are numbers that could be the stimuli's ids or their positions, "
@@ -202,7 +202,7 @@ class Joiner:
         if (by_id < 0).any():
             raise InputError(
                 f"{origin} must be the stimuli's ids, such as '{self.stimuli[0].label}', or "
-                f"integers from 0 to {len(self._listed) - 1}; got {some(unmatched(ids, by_id))}."
+                f"integers from 0 to {len(self.listed) - 1}; got {some(unmatched(ids, by_id))}."
             )
         return by_id
 
@@ -248,7 +248,7 @@ def _table_labels(table: pd.DataFrame, given: Any, id_names: frozenset[str]) -> 
     return labels
 
 
-def _unit_table(
+def unit_table(
     labels: Labels, n_units: int, areas: Any, subject: object
 ) -> tuple[pd.DataFrame, str]:
     """A row for each unit with its `area`, and how that was joined."""

@@ -68,7 +68,7 @@ class Space:
         from nibabel.cifti2.parse_cifti2 import Cifti2Parser
 
         parser = Cifti2Parser()
-        parser.parse(string=self._details["cifti"])
+        parser.parse(string=self._details["cifti"].encode())
         return parser.header.get_axis(0)
 
     def surface_places(self) -> list[IntArray]:

@@ -14,8 +14,9 @@ import numpy as np
 import pandas as pd
 
 from whatwhere._io.labelled_arrays import as_texts
+from whatwhere._io.labels import STIMULUS_NAMES, label_name
 from whatwhere._utils.arrays import IntArray
-from whatwhere._utils.errors import InputError
+from whatwhere._utils.errors import InputError, some
 from whatwhere.datasets.copies import require_distinct_subjects
 from whatwhere.datasets.dataset import Dataset, describe_windows
 from whatwhere.datasets.from_memory import Joiner, stated_ceiling
@@ -29,6 +30,8 @@ from whatwhere.datasets.stimuli.named import named_stimuli
 if TYPE_CHECKING:
     from whatwhere.datasets.readers.folder.subject import SubjectFolder
 
+POSITIONS = "position among the stimuli"
+"""The name of `Contents.shown` where it holds no ids, but positions in a list of stimuli."""
 _NO_STIMULUS = {"", "na", "n/a", "#n/a", "nan"}
 
 
@@ -54,6 +57,19 @@ class Contents:
     @property
     def has_stimulus(self) -> np.ndarray:
         return np.array([text.lower() not in _NO_STIMULUS for text in as_texts(self.shown)], bool)
+
+
+def stimulus_key(names: Sequence[str], chosen: str | None, origin: str) -> str:
+    """Among the names of columns or coordinates, the one that holds the stimuli's ids."""
+    usual = ["stimulus", "stimulus_id", "image_id", *sorted(STIMULUS_NAMES)]
+    wanted = [label_name(chosen)] if chosen else usual
+    found = [name for name in wanted if name in names]
+    if not found:
+        raise InputError(
+            f"{origin} has no '{wanted[0]}', but {some(names, 30) or 'nothing at all'}; name what "
+            "holds the stimulus with --stimulus-column (in Python, stimulus_column=)."
+        )
+    return found[0]
 
 
 def in_folder(subject: SubjectFolder, contents: Contents, member: str | None = None) -> Recording:
@@ -87,7 +103,10 @@ def as_dataset(
     for subject, contents in subjects.items():
         shown = contents.shown[contents.has_stimulus].infer_objects()
         if joiner and len(shown):
-            positions = joiner.shown(shown, f"The stimuli of {contents.origin}")
+            if contents.shown.name == POSITIONS:
+                positions = joiner.listed[shown]
+            else:
+                positions = joiner.shown(shown, f"The stimuli of {contents.origin}")
             matched = [joiner.stimuli[position] for position in positions.tolist()]
         else:
             matched = catalogue.files.match(as_texts(shown), contents.origin)
@@ -108,6 +127,11 @@ def as_dataset(
         understood=[*understood, *describe_windows(recordings)],
     )
     return dataset.select()
+
+
+def n_listed(stimuli: Any) -> int | None:
+    """How many stimuli come in an order of the user's making. A folder's files have none."""
+    return None if stimuli is None or isinstance(stimuli, str | os.PathLike) else len(stimuli)
 
 
 def _notes(subject: str, contents: Contents) -> list[str]:

@@ -21,6 +21,8 @@ class SubjectReader(Protocol):
 
     A file that the user names alone is read if `files` finds it in its folder. A reader that takes
     such a file under other names too says so with a method `opens(path) -> bool`.
+
+    A reader with `is_raw = True` gives way to any other, as responses may lie beside their source.
     """
 
     expected: str
@@ -41,6 +43,12 @@ SUBJECT_READERS: Registry[type[SubjectReader]] = Registry(
     {
         "responses": "whatwhere.datasets.readers.folder.responses:ResponsesReader",
         "matrices": "whatwhere.datasets.readers.folder.matrices:MatricesReader",
+        "maps": "whatwhere.datasets.readers.imaging.reader:ImagingReader",
+        "mne": "whatwhere.datasets.readers.epochs.mne_epochs:MneReader",
+        "netcdf": "whatwhere.datasets.readers.epochs.assemblies:NetcdfReader",
+        "nwb": "whatwhere.datasets.readers.nwb.reader:NwbReader",
+        "kilosort": "whatwhere.datasets.readers.kilosort:KilosortReader",
+        "suite2p": "whatwhere.datasets.readers.suite2p:Suite2pReader",
     },
 )
 
@@ -52,7 +60,9 @@ def _readers() -> list[SubjectReader]:
 def matching_readers(folder: Path) -> list[tuple[SubjectReader, list[Path]]]:
     """The readers that find files in a subject's folder, with those files."""
     found = [(reader, reader.files(folder)) for reader in _readers()]
-    return [(reader, files) for reader, files in found if files]
+    found = [(reader, files) for reader, files in found if files]
+    prepared = [(reader, files) for reader, files in found if not getattr(reader, "is_raw", False)]
+    return prepared or found
 
 
 def file_readers(path: Path) -> list[SubjectReader]:

@@ -129,7 +129,7 @@ class Areas:
         self, labels: IntArray, file: MapFile, source: Volume, target: Volume
     ) -> IntArray:
         import nibabel
-        from nilearn.image import resample_img
+        from nilearn.image.resampling import BoundingBoxError, resample_img
 
         if UNKNOWN_CODE in (source.code, target.code):
             culprit = file.name if source.code == UNKNOWN_CODE else "The maps' header"
@@ -145,7 +145,10 @@ class Areas:
         # Without a margin, what falls in the outer half of the outermost voxels would be lost.
         affine = source.affine @ nibabel.affines.from_matvec(np.eye(3), [-1, -1, -1])
         padded = nibabel.Nifti1Image(np.pad(labels.reshape(source.shape), 1), affine)
-        resampled = resample_img(padded, target.affine, target.shape, interpolation="nearest")
+        try:
+            resampled = resample_img(padded, target.affine, target.shape, interpolation="nearest")
+        except BoundingBoxError:
+            return np.zeros(target.shape, np.int32).ravel()
         return np.asarray(resampled.dataobj).ravel()
 
 

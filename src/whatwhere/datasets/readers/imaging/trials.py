@@ -16,11 +16,14 @@ from whatwhere._utils.arrays import IntArray
 from whatwhere._utils.errors import InputError, some
 from whatwhere.datasets.from_memory import as_table
 from whatwhere.datasets.labels import join
+from whatwhere.datasets.readers.contents import stimulus_key
 from whatwhere.datasets.readers.imaging.files import MapFile, stem
 from whatwhere.datasets.readers.imaging.series import MapSeries
 
 FILE_COLUMN = "file"
 _VOLUME_COLUMN = "volume"
+_HEADER_WORDS = ("stimulus_id", "image", "image_id", "onset", "run", "file", "trial", "condition")
+"""By which a header is known that lacks the stimulus's column, so that its columns can be listed."""
 FIT_A_GLM = (
     "If it is a raw BOLD run, fit a GLM first (with GLMsingle, SPM or nilearn) for one map a "
     "trial, or give each volume a label."
@@ -33,22 +36,20 @@ class TrialTable:
 
     origin: str
     frame: pd.DataFrame
-    stimulus_column: str
-    """It may be absent: a table of events is first told that it needs a GLM."""
+    stimulus_column: str | None
+    """As the user chose it. It is looked for late: a table of events is first told to fit a GLM."""
+
+    @property
+    def _key(self) -> str:
+        return stimulus_key(list(self.frame), self.stimulus_column, self.origin)
 
     @property
     def shown(self) -> pd.Series:
-        if self.stimulus_column not in self.frame:
-            raise InputError(
-                f"{self.origin} has no column '{self.stimulus_column}', but "
-                f"{some(self.frame, 30)}; name the one that holds the stimulus with "
-                "--stimulus-column (in Python, stimulus_column=)."
-            )
-        return self.frame[self.stimulus_column]
+        return self.frame[self._key]
 
     @property
     def details(self) -> pd.DataFrame:
-        return self.frame.drop(columns=[self.stimulus_column, "stimulus"], errors="ignore")
+        return self.frame.drop(columns=[self._key, "stimulus"], errors="ignore")
 
     @property
     def file_names(self) -> list[str] | None:
@@ -61,33 +62,33 @@ class TrialTable:
 
 def read_trials(given: Any, stimulus_column: str | None) -> TrialTable:
     """From a path, a DataFrame, or a list of the stimuli shown."""
-    key = label_name(stimulus_column or "stimulus")
-    if not isinstance(given, str | os.PathLike):
-        if isinstance(given, pd.DataFrame):
-            given = given.reset_index(drop=not any(given.index.names) or _repeats_a_column(given))
-            frame = given.rename(columns=label_name)
-            if stimulus_column or (STIMULUS_NAMES.isdisjoint(frame) and frame.shape[1] > 1):
-                return TrialTable("`trials`", frame, key)
-        return TrialTable("`trials`", as_table(given, key, STIMULUS_NAMES, "trials"), key)
-    path = Path(given).expanduser()
+    if isinstance(given, str | os.PathLike):
+        path = Path(given).expanduser()
+        return TrialTable(str(path), _read_frame(path, stimulus_column), stimulus_column)
+    if not isinstance(given, pd.DataFrame):
+        return TrialTable("`trials`", as_table(given, "stimulus", STIMULUS_NAMES, "trials"), None)
+    levels = [name for name in given.index.names if name is not None and name not in given]
+    frame = (given.reset_index(levels) if levels else given).rename(columns=label_name)
+    if frame.columns.has_duplicates:
+        raise InputError(f"`trials` has two columns of one name among {some(given, 10)}.")
+    return TrialTable("`trials`", frame.reset_index(drop=True), stimulus_column)
+
+
+def _read_frame(path: Path, stimulus_column: str | None) -> pd.DataFrame:
     if not path.is_file():
         raise InputError(f"{path} is missing.")
-    for header_word in (key, "onset", "run", FILE_COLUMN, "trial", "condition", "label"):
+    key = label_name(stimulus_column or "stimulus")
+    for word in (key, *_HEADER_WORDS):
         try:
-            table = tables.read_table(path, header_word)
+            table = tables.read_table(path, word)
         except tables.NoHeaderError:
             continue
-        frame = table.to_frame()
-        if key in table:
-            frame[key] = table.text(key, optional=True)
-        return TrialTable(str(path), frame, key)
+        # Ids stay text: 007 is not 7.
+        ids = [name for name in table.names if name == key or name in STIMULUS_NAMES]
+        return table.to_frame().assign(**{name: table.text(name, optional=True) for name in ids})
     if not is_attributes_file(path):
         raise InputError(f"{path} has no header with a column named '{key}'.")
-    return TrialTable(str(path), _attributes(path), "stimulus")
-
-
-def _repeats_a_column(frame: pd.DataFrame) -> bool:
-    return any(name in frame for name in frame.index.names)
+    return _attributes(path)
 
 
 def is_attributes_file(path: Path) -> bool:
