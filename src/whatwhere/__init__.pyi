@@ -4,11 +4,18 @@ from ._utils.errors import InputError as InputError
 from .comparison.areas.areas import areas as areas
 from .comparison.checking.check import check as check
 from .comparison.compare import compare as compare
+from .comparison.encoder.encoder import Encoder as Encoder
+from .comparison.encoder.encoder import load_encoder as load_encoder
+from .comparison.encoder.fit import fit_encoder as fit_encoder
+from .comparison.encoder.predictions import predict as predict
 from .comparison.layer_similarity.similarity import similarity as similarity
 from .comparison.method import Method as Method
 from .comparison.method import register_method as register_method
+from .comparison.partition.partition import partition as partition
+from .comparison.searchlight.searchlight import searchlight as searchlight
 from .comparison.simulation import simulate as simulate
 from .comparison.streams.dorsal_units import dorsal_units as dorsal_units
+from .comparison.timecourse.timecourse import timecourse as timecourse
 from .datasets.dataset import Dataset as Dataset
 from .datasets.load import load_dataset as load_dataset
 from .datasets.readers import Reader as Reader
@@ -20,6 +27,7 @@ from .models.load import load_model as load_model
 from .models.load import register_source as register_source
 from .models.model import Features as Features
 from .models.model import Model as Model
+from .models.ready import RDM as RDM
 from .probes.probe import probe as probe
 from .results.result import Result as Result
 from .results.result import load_result as load_result

@@ -34,7 +34,13 @@ def test_a_kind_has_the_keywords_of_its_call(kind, call):
 
 @pytest.mark.parametrize("kind", ["seeds", "training"])
 def test_analyses_of_runs_have_the_keys_of_compare(kind):
-    expected = set(analysis_keys("compare").model_fields) - {"areas"} | {"ventral", "dorsal"}
+    expected = set(analysis_keys("compare").model_fields) - {
+        "areas",
+        "controls",
+        "given",
+        "reference",
+    }
+    expected |= {"ventral", "dorsal"}
     assert set(analysis_keys(kind).model_fields) == expected
 
 

@@ -110,7 +110,7 @@ def test_every_seed_counts_in_every_kind_of_analysis(tmp_path):
     on_brain = 'data = "d"\nmodels = ["r"]\n'
     areas = 'ventral = "V4"\ndorsal = "MT"\n'
     kinds = {
-        "compare": (on_brain, "summary", "model"),
+        "compare": (on_brain, "seeds", "member"),
         "similarity": (on_brain, "summary", "model_a"),
         "units": (on_brain + areas, "summary", "model"),
         "training": (on_brain + areas, "summary", "run"),
@@ -143,3 +143,27 @@ def test_a_changed_run_equals_a_fresh_one(tmp_path, monkeypatch, objective, afte
     changed, fresh = (ww.load_model(tmp_path / out / "runs/r-seed0") for out in ("out", "fresh"))
     torch.testing.assert_close(changed.module.state_dict(), fresh.module.state_dict())
     assert (tmp_path / "out/replaced/r-seed0-1/model.safetensors").exists() != resumes
+
+
+def test_names_patterns_twins_and_labels_are_found_beside_the_study(tmp_path):
+    write_folder(tmp_path / "data")
+    ids = [stimulus.name for stimulus in ww.load_dataset(tmp_path / "data").stimuli]
+    labels = tmp_path / "labels.csv"
+    labels.write_text("stimulus,kind\n" + "".join(f"{id},{n % 3}\n" for n, id in enumerate(ids)))
+    for width in (1, 2):
+        (tmp_path / f"net{width}.py").write_text(
+            "import torch, whatwhere as ww\n"
+            f"def make(): return ww.Model(torch.nn.Conv2d(3, 4, {width}), size=8)\n"
+        )
+    keys = 'models = { nets = "net*.py:make", twin = "untrained:net1.py:make", kind = "labels.csv:kind" }'
+    study = write_study(
+        tmp_path, f'[analyses.a]\nkind = "compare"\ndata = "d"\nreference = "kind"\n{keys}\n'
+    )
+    ww.study(study, tmp_path / "out")
+    result = ww.load_result(tmp_path / "out/analyses/a")
+    assert dict(result.summary[["model", "n_seeds"]].values) == {"nets": 2, "twin": 1, "kind": 1}
+    assert set(result.contrasts["model_b"]) == {"kind"}
+
+    assert ww.study(study, tmp_path / "out", dry_run=True)["state"].item() == "done"
+    labels.write_text(labels.read_text().replace(",2", ",1"))
+    assert ww.study(study, tmp_path / "out", dry_run=True)["state"].item() == "to do"

@@ -21,6 +21,8 @@ from whatwhere._utils.errors import InputError, some
 RECORD = "result.json"
 _WRITING = ".whatwhere-writing"
 _WHOLE = ".whatwhere-whole"
+_ENCODER = "encoder"
+"""The kind of record that only its like may replace: it cannot be made again from a cache."""
 _LOCK = ".whatwhere-lock"
 
 
@@ -40,6 +42,8 @@ def replace_contents(folder: Path, record: dict[str, Any]) -> Iterator[Path]:
     folder.mkdir(parents=True, exist_ok=True)
     with FileLock(folder / _LOCK):
         _finish_move(folder)
+        if _record(folder).get("kind") == _ENCODER != record.get("kind"):
+            raise InputError(f"{folder} holds a kept encoder; choose another output folder.")
         stage = folder / _WRITING
         shutil.rmtree(stage, ignore_errors=True)
         stage.mkdir()

@@ -54,11 +54,13 @@ class CallCommand(click.Command):
         call: Callable[..., Any],
         printer: Callable[..., None],
         formats: Collection[str] | None = None,
+        *,
+        needs_out: bool = True,
     ) -> None:
         super().__init__(name, callback=self._run)
         self._call = call
         self._printer = printer
-        self._options = _call_options(call)
+        self._options = _call_options(call, needs_out)
         self._printer_options = [option for option in options_of(printer) if option.is_keyword_only]
         self._keywords = [
             option.name for option in self._options if not parameters.is_argument(option)
@@ -190,13 +192,17 @@ class CallCommand(click.Command):
         return keywords
 
 
-def _call_options(call: Callable[..., Any]) -> list[Option]:
+def _call_options(call: Callable[..., Any], needs_out: bool) -> list[Option]:
     """List the options. A command needs `out`, unless its call chooses a folder and returns it."""
-    chooses_folder = inspect.signature(call).return_annotation is Path
+    signature = inspect.signature(call)
+    needs_out = needs_out and signature.return_annotation is not Path
     options = []
     for option in options_of(call):
-        if option.name == "out" and option.default is None and not chooses_folder:
+        if option.name == "out" and option.default is None and needs_out:
             option = dataclasses.replace(option, default=REQUIRED)
+        if option.name == "model" and "dataset" in signature.parameters:
+            # Every command on a data set takes its models by --model.
+            option = dataclasses.replace(option, is_keyword_only=True)
         options.append(option)
     return options
 

@@ -13,9 +13,16 @@ COMMANDS = {
     "demo": printers.print_demo,
     "check": printers.print_check,
     "compare": result_table("summary", "model area layer score low high ceiling normalized p"),
+    "partition": result_table("partition", "area part score low high p"),
+    "timecourse": result_table("summary", "model area time score p_corrected layer n_above_chance"),
+    "searchlight": result_table("summary", "model subject score x y z p_corrected n_above_chance"),
+    "fit-encoder": printers.print_encoder,
+    "predict": printers.print_predictions,
     "areas": result_table("summary", "area stream ceiling v_score d_score"),
     "train": printers.print_run,
-    "probe": result_table("probe", "model pathway task layer accuracy low high chance"),
+    "probe": result_table(
+        "probe", "model pathway task layer accuracy low high chance n_silent osi dsi pattern_cells"
+    ),
     "layers": printers.print_layers,
     "similarity": result_table("summary", "model_a pathway_a model_b pathway_b score"),
     "study": printers.print_study,
@@ -24,6 +31,8 @@ COMMANDS = {
 """What each command prints. It runs the call of its name: "fit-encoder" would run `ww.fit_encoder`."""
 _FORMATS = {"fetch": ("allen", "nsd")}
 """For a command that takes the options of only some data set formats."""
+_MAY_ONLY_PRINT = ("check",)
+"""Commands that are of use without --out."""
 
 
 class Commands(click.Group):
@@ -45,7 +54,9 @@ def make_command(name: str) -> click.Command:
     from whatwhere.cli.command import CallCommand
 
     call = getattr(ww, _call_name(name))
-    return CallCommand(name, call, COMMANDS[name], _FORMATS.get(name))
+    return CallCommand(
+        name, call, COMMANDS[name], _FORMATS.get(name), needs_out=name not in _MAY_ONLY_PRINT
+    )
 
 
 def _call_name(command: str) -> str:

@@ -12,13 +12,22 @@ from whatwhere._utils.signatures import REQUIRED, Option, written_types
 
 _SPELLINGS = {
     "models": ["--model", "-m"],
+    "model": ["--model", "-m"],
     "subjects": ["--subjects", "--subject"],
     "areas": ["--areas", "--area", "--regions", "--region"],
     "layers": ["--layers", "--layer"],
     "show_all": ["--all"],
 }
 """Any other keyword is spelt with hyphens: `depth_model` is --depth-model."""
-_METAVARS = {"models": "MODEL", "out": "DIR", "memory": "SIZE"}
+_METAVARS = {
+    "models": "MODEL",
+    "model": "MODEL",
+    "given": "MODEL",
+    "reference": "MODEL",
+    "stimuli": "DIR",
+    "out": "DIR",
+    "memory": "SIZE",
+}
 _NEVER_ARGUMENTS = ("models", "task", "out")
 """Python takes these by position, and a command by name."""
 

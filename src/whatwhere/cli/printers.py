@@ -6,20 +6,25 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from whatwhere._utils.errors import InputError
+from whatwhere._utils.errors import InputError, some
 from whatwhere._utils.progress import logger
 
 type Arguments = Mapping[str, Any]
 # Results and DataFrames are annotated as Any, so that `whatwhere --help` does not import pandas.
+
+_MOST_MODELS = 15
 
 
 def result_table(name: str, columns: str) -> Callable[[Any, Arguments], None]:
     """Make the printer of some columns of a result's table, its finding and its report's path."""
 
     def print_result(result: Any, arguments: Arguments) -> None:
-        _print_table(result.tables[name].filter(columns.split()), result.notes)
+        _print_table(_shortened(result.tables[name]).filter(columns.split()), result.notes)
         print(f"\n{result.finding}")
         _print_report_path(arguments)
+        failed = result.record.get("failed")
+        if failed:
+            raise InputError(f"These models failed, and the others are saved: {some(failed)}.")
 
     return print_result
 
@@ -35,11 +40,31 @@ def print_demo(result: Any, arguments: Arguments) -> None:
     )
 
 
-def print_check(checked: Any, _: Arguments) -> None:
+def print_check(checked: Any, arguments: Arguments) -> None:
     """Print what was understood of a data set, and fail if it has faults."""
     _print_table(checked.table, checked.notes)
+    print(f"\n{checked.finding}")
+    if arguments["out"] is None:
+        print("For pictures of the trial order, reliability and time course, add --out DIR.")
+    else:
+        _print_report_path(arguments)
     if checked.faults:
         raise InputError("\n".join(checked.faults))
+
+
+def print_encoder(encoder: Any, arguments: Arguments) -> None:
+    """Print a kept encoder's held-out scores, and how to use it."""
+    _print_table(encoder.scores, encoder.notes)
+    folder = shlex.quote(str(arguments["out"]))
+    print(f"\nPredict with: whatwhere predict {folder} STIMULI --out predictions")
+
+
+def print_predictions(predictions: Any, arguments: Arguments) -> None:
+    """Print how much was predicted for each subject."""
+    for subject, table in predictions.items():
+        n_predicted = table.notna().any().sum()
+        print(f"{subject}: {len(table):,} stimuli, {n_predicted:,} of {table.shape[1]:,} units")
+    print(f"Predictions: {arguments['out']}")
 
 
 def print_layers(layers: Any, _: Arguments, *, show_all: bool = False) -> None:
@@ -86,6 +111,15 @@ def print_study(table: Any, arguments: Arguments) -> None:
 
 def print_nothing(_: Any, __: Arguments) -> None:
     """For a call that has said all there is to say."""
+
+
+def _shortened(table: Any) -> Any:
+    """Of a sweep, only the best models of each area."""
+    if not {"model", "area", "score"} <= set(table) or table["model"].nunique() <= _MOST_MODELS:
+        return table
+    print(f"The best {_MOST_MODELS} of {table['model'].nunique():,} models in each area:")
+    rank = table.groupby("area")["score"].rank(method="first", ascending=False)
+    return table[rank <= _MOST_MODELS].sort_values(["area", "score"], ascending=[True, False])
 
 
 def _print_table(table: Any, notes: list[str]) -> None:

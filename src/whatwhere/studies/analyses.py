@@ -1,6 +1,7 @@
 """Doing one of a study's analyses."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -8,11 +9,12 @@ import pandas as pd
 
 import whatwhere as ww
 from whatwhere._storage import output
+from whatwhere._utils.errors import InputError
 from whatwhere.datasets.dataset import Dataset
-from whatwhere.models.model import Model
 from whatwhere.results.page import Chapter, write_page
 from whatwhere.results.result import Result
 from whatwhere.studies.kinds import KINDS, PROBE
+from whatwhere.studies.model_names import NamedModels
 from whatwhere.studies.result import StudyResult
 from whatwhere.studies.tables import Analysis, Data
 
@@ -28,29 +30,29 @@ def open_data(data: Data, reading: Mapping[str, Any], cache: bool) -> Dataset:
 def analyse(
     analysis: Analysis,
     data: Data | None,
-    models: Sequence[Model],
-    sources: Mapping[str, str],
+    models: NamedModels,
+    given: NamedModels,
     folder: Path,
     run_options: Mapping[str, Any],
 ) -> None:
-    """Run the analysis, and save its result in `folder`.
-
-    `sources` has what each model was loaded from, by its name. `run_options` has the seed, device,
-    memory and cache.
-    """
+    """Run the analysis, and save it in `folder`. `run_options` has the seed, device, memory and cache."""
     if analysis.kind == PROBE:
-        _probe_each(analysis, data, models, sources, folder, run_options)
+        _probe_each(analysis, data, models.sources, folder, run_options)
         return
     assert data
     kind = KINDS[analysis.kind]
     offered = {
         "dataset": open_data(data, analysis.reading, run_options["cache"]),
-        "models": models,
-        "runs": {name: Path(source) for name, source in sources.items()},
+        "models": models.grouped() if kind.groups_seeds else models.sources,
+        "given": given.grouped() or None,
+        "runs": {name: Path(source) for name, source in models.sources.items()},
         **run_options,
     }
     taken = {name: value for name, value in offered.items() if kind.takes(name)}
-    kind.call(**taken, **analysis.keywords).save(folder)
+    result = kind.call(**(analysis.keywords | taken))
+    result.save(folder)
+    for name, reason in result.record.get("failed", {}).items():
+        raise InputError(f"The model {name} failed ({reason}); the others are saved in {folder}")
 
 
 def chapters(
@@ -72,7 +74,6 @@ def chapters(
 def _probe_each(
     analysis: Analysis,
     data: Data | None,
-    models: Sequence[Model],
     sources: Mapping[str, str],
     folder: Path,
     run_options: Mapping[str, Any],
@@ -82,16 +83,18 @@ def _probe_each(
     # These read more of a run than its network.
     needs_run = task == "prediction" or (task == "correspondence" and not data)
     results = {}
-    for model in models:
-        results[model.name] = ww.probe(
-            sources[model.name] if needs_run else model,
+    for name, source in sources.items():
+        results[name] = ww.probe(
+            source
+            if needs_run
+            else replace(ww.load_model(source, seed=run_options["seed"]), name=name),
             data=data.path if data else None,
-            out=folder if len(models) == 1 else folder / model.name,
+            out=folder if len(sources) == 1 else folder / name,
             **analysis.keywords,
             **run_options,
         )
-    if len(models) > 1:
-        title = f"The {task} probe of {len(models)} seeds of {analysis.models[0]}"
+    if len(sources) > 1:
+        title = f"The {task} probe of {len(sources)} seeds of {analysis.models[0]}"
         joined = _join_results(results, title)
         with output.replace_contents(folder, joined.stored_record()) as stage:
             joined.write(stage)

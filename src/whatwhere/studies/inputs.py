@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import whatwhere
+from whatwhere._io import tables
 from whatwhere._storage.hashing import digest, file_digest
 from whatwhere.results.record import base_record
 
@@ -46,6 +47,12 @@ def files_stamp(root: Path, *, without: Path | None = None) -> str:
             name = path.relative_to(root).as_posix()
             stamps.append([name, status.st_size, status.st_mtime_ns, identity])
     return digest(stamps)
+
+
+def tables_stamp(folder: Path) -> str:
+    """Give a digest of the tables in a folder, which may describe a file that lies beside them."""
+    paths = sorted(path for path in folder.iterdir() if path.suffix.lower() in tables.SUFFIXES)
+    return digest([[path.name, files_stamp(path)] for path in paths])
 
 
 @functools.cache

@@ -22,13 +22,14 @@ _SUPPLIED = {
     "out",
 }
 """Parameters whose values the study gives to a call, so that they are not passed on as written."""
+_CHOSEN_BY_WRAPPERS = ("areas", "controls", "given", "reference")
 
 
 @dataclass(frozen=True)
 class Kind:
     """A call that makes a result. Its parameters say what it needs of the study.
 
-    `models` or `model` gets the loaded models, `runs` the folders of the study's runs by name, and
+    `models` gets what loads each model by its name, `runs` the folders of the study's runs by name, and
     `dataset` the opened data set.
     """
 
@@ -36,6 +37,8 @@ class Kind:
     """As "module:function". It is imported when a study uses it."""
     wraps_compare: bool = False
     """Whether its ``**keywords`` go to `compare`, on areas that it chooses itself."""
+    groups_seeds: bool = False
+    """Whether the seeds of a run are one model to it, and not several."""
 
     @property
     def call(self) -> Callable[..., Any]:
@@ -51,7 +54,11 @@ class Kind:
         """List the keywords that a study file may set."""
         options = options_of(self.call)
         if self.wraps_compare:
-            options += [option for option in KINDS["compare"].options() if option.name != "areas"]
+            options += [
+                option
+                for option in KINDS["compare"].options()
+                if option.name not in _CHOSEN_BY_WRAPPERS
+            ]
         return [option for option in options if option.name not in _SUPPLIED]
 
     def reading_options(self) -> list[Option]:
@@ -63,7 +70,10 @@ class Kind:
 
 PROBE = "probe"
 KINDS = {
-    "compare": Kind("whatwhere:compare"),
+    "compare": Kind("whatwhere:compare", groups_seeds=True),
+    "partition": Kind("whatwhere:partition"),
+    "timecourse": Kind("whatwhere:timecourse", groups_seeds=True),
+    "searchlight": Kind("whatwhere:searchlight", groups_seeds=True),
     "areas": Kind("whatwhere:areas"),
     "similarity": Kind("whatwhere:similarity"),
     "units": Kind("whatwhere:dorsal_units"),

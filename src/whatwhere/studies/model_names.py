@@ -1,15 +1,24 @@
-"""From the names in an analysis's `models` to what loads each model."""
+"""From the words in an analysis's `models` to what loads each model."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from whatwhere._utils.errors import InputError
-from whatwhere.models.load import BUILT_IN, is_built_in, model_file
+from whatwhere.models import patterns
+from whatwhere.models.load import (
+    BUILT_IN,
+    HUGGING_FACE,
+    UNTRAINED,
+    is_built_in,
+    model_file,
+    name_of,
+)
+from whatwhere.models.ready import matrix_named
 from whatwhere.models.sources.runs import WEIGHTS
 from whatwhere.studies.kinds import KINDS
-from whatwhere.studies.tables import Analysis, Run
+from whatwhere.studies.tables import Run
 
 _ALWAYS_BY_SEED = ("seeds", "objectives")
 """The kinds that name a model by its seed even if its run has only one."""
@@ -23,6 +32,24 @@ class _Candidate:
     full_name: str
     """For when another has the same short name."""
     source: str
+    group: str = ""
+
+
+@dataclass(frozen=True)
+class NamedModels:
+    """Models by distinct names. None is loaded."""
+
+    sources: dict[str, str] = field(default_factory=dict)
+    """What loads each."""
+    groups: dict[str, str] = field(default_factory=dict)
+    """For those that are one of several seeds, the name that the seeds share."""
+
+    def grouped(self) -> dict[str, str | list[str]]:
+        """As `compare` takes them, with one entry for each group of seeds."""
+        rows: dict[str, list[str]] = {}
+        for name, source in self.sources.items():
+            rows.setdefault(self.groups.get(name, name), []).append(source)
+        return {row: sources if len(sources) > 1 else sources[0] for row, sources in rows.items()}
 
 
 def run_folder(out: Path, run_name: str, seed: int) -> Path:
@@ -40,14 +67,27 @@ class ModelFinder:
     published: bool
     """Whether published weights stand in for the runs."""
 
-    def sources(self, analysis: Analysis) -> dict[str, str]:
-        """Give what loads each of an analysis's models, under a name that no other has."""
-        candidates = [
-            candidate
-            for name in analysis.models
-            for candidate in self._candidates(name, analysis.kind)
-        ]
+    def find(self, words: Sequence[str], kind: str) -> NamedModels:
+        """Each word is a model or a pattern, perhaps after "NAME=". A repeated NAME is a group."""
+        found = []
+        for word in words:
+            label, text = self._split_label(word)
+            found += [(label, candidate) for candidate in self._candidates(text, kind)]
+        n_labelled = Counter(label for label, _ in found)
+        candidates = []
+        for label, candidate in found:
+            if label and n_labelled[label] > 1:
+                candidate = replace(candidate, group=label)
+            elif label:
+                candidate = _Candidate(label, label, candidate.source)
+            candidates.append(candidate)
         return _by_distinct_names(list(dict.fromkeys(candidates)))
+
+    def _split_label(self, word: str) -> tuple[str, str]:
+        """A path such as runs/lr=0.1 has no label."""
+        label, equals, text = word.partition("=")
+        is_path = "/" in label or model_file(str(self.study_folder / word)).exists()
+        return (label.strip(), text.strip()) if equals and not is_path else ("", word)
 
     def _candidates(self, name: str, kind: str) -> Iterator[_Candidate]:
         """Yield the models that `name` means: for a run, every one of its seeds."""
@@ -56,39 +96,68 @@ class ModelFinder:
         if run is None:
             if needs_runs:
                 raise InputError(f"'{name}' is not one of the study's runs.")
-            short_name = name.removeprefix(BUILT_IN) if is_built_in(name) else Path(name).name
-            yield _Candidate(short_name, name, self._source(name))
+            yield from self._outside_runs(name, kind)
         elif not self.published:
             is_by_seed = len(run.seeds) > 1 or kind in _ALWAYS_BY_SEED
+            group = name if len(run.seeds) > 1 else ""
             for seed in run.seeds:
                 folder = run_folder(self.out, name, seed)
-                yield _Candidate(folder.name if is_by_seed else name, folder.name, str(folder))
+                short_name = folder.name if is_by_seed else name
+                yield _Candidate(short_name, folder.name, str(folder), group)
         elif run.published and not needs_runs:
-            yield _Candidate(name, name, self._source(run.published))
+            for candidate in self._outside_runs(run.published, kind):
+                yield _Candidate(name, name, candidate.source)
 
-    def _source(self, name: str) -> str:
-        """Give what loads a model that is not one of the study's runs."""
-        if is_built_in(name):
-            if (self.study_folder / name / WEIGHTS).exists():
-                raise InputError(
-                    f"'{name}' is both a built-in model and a run folder. Write ./{name} for the "
-                    f"folder, or {BUILT_IN}{name} for the built-in one."
+    def _outside_runs(self, name: str, kind: str) -> Iterator[_Candidate]:
+        if name.startswith(UNTRAINED):
+            for trained in self._candidates(name.removeprefix(UNTRAINED), kind):
+                yield _Candidate(
+                    UNTRAINED + trained.short_name,
+                    UNTRAINED + trained.full_name,
+                    UNTRAINED + trained.source,
+                    trained.group and UNTRAINED + trained.group,
                 )
-            return BUILT_IN + name.removeprefix(BUILT_IN)
-        source = str(self.study_folder / Path(name).expanduser())
-        if not model_file(source).exists():
+        elif is_built_in(name):
+            yield _Candidate(name.removeprefix(BUILT_IN), name, self._built_in(name))
+        else:
+            written = str(self.study_folder / Path(name).expanduser())
+            for source in patterns.expand(written):
+                if not file_of(source).exists():
+                    raise InputError(
+                        f"The model '{name}' is not a run of the study, a known name, or a file."
+                    )
+                if source == written:
+                    yield _Candidate(Path(name).name, name, source)
+                else:
+                    yield _Candidate(name_of(source), source, source)
+
+    def _built_in(self, name: str) -> str:
+        if (self.study_folder / name / WEIGHTS).exists():
             raise InputError(
-                f"The model '{name}' is not a run of the study, a known name, or a file."
+                f"'{name}' is both a built-in model and a run folder. Write ./{name} for the "
+                f"folder, or {BUILT_IN}{name} for the built-in one."
             )
-        return source
+        folder = self.study_folder / Path(name.removeprefix(HUGGING_FACE)).expanduser()
+        if name.startswith(HUGGING_FACE) and folder.is_dir():
+            return f"{HUGGING_FACE}{folder}"
+        return BUILT_IN + name.removeprefix(BUILT_IN)
 
 
-def _by_distinct_names(candidates: Sequence[_Candidate]) -> dict[str, str]:
+def file_of(source: str) -> Path:
+    """Give the file or folder behind a model that is not built in."""
+    matrix = matrix_named(source)
+    return matrix.path if matrix else model_file(source)
+
+
+def _by_distinct_names(candidates: Sequence[_Candidate]) -> NamedModels:
     counts = Counter(candidate.short_name for candidate in candidates)
-    sources: dict[str, str] = {}
+    models = NamedModels()
     for candidate in candidates:
         name = candidate.short_name if counts[candidate.short_name] == 1 else candidate.full_name
-        if name in sources:
+        is_a_groups = not candidate.group and any(name == other.group for other in candidates)
+        if name in models.sources or is_a_groups:
             raise InputError(f"Two of the models would be called '{name}'; rename one of them.")
-        sources[name] = candidate.source
-    return sources
+        models.sources[name] = candidate.source
+        if candidate.group:
+            models.groups[name] = candidate.group
+    return models

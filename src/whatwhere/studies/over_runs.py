@@ -1,7 +1,6 @@
 """Analyses of a study's runs that build on `compare`: over seeds, and over training."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,13 +9,12 @@ import pandas as pd
 import whatwhere as ww
 from whatwhere.comparison.streams.runs import over_training, seeds_that_split
 from whatwhere.datasets.dataset import Dataset
-from whatwhere.models.model import Model
 from whatwhere.results.result import Result
 from whatwhere.training.run_folder import METRICS, snapshot_files
 
 
 def compare_seeds(
-    models: Sequence[Model],
+    models: Mapping[str, str],
     runs: Mapping[str, Path],
     dataset: Dataset,
     *,
@@ -43,12 +41,12 @@ def compare_snapshots(
     **keywords: Any,
 ) -> Result:
     """Score every snapshot of each run in two areas. `keywords` go to `compare`."""
-    models = []
+    models = {}
     run_and_step = {}
     for name, run in runs.items():
         for step, path in snapshot_files(run).items():
             label = f"{name} at {step}"
-            models.append(replace(ww.load_model(path), name=label))
+            models[label] = path
             run_and_step[label] = (name, step)
     compared = ww.compare(models, dataset, areas=[ventral, dorsal], **keywords)
     return over_training(compared, ventral, dorsal, run_and_step)

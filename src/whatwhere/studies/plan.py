@@ -1,9 +1,10 @@
 """From a study to its steps. Every name, path and setting is checked here, before any work."""
 
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from whatwhere._storage.hashing import digest
 from whatwhere._utils.errors import InputError, require_known
@@ -11,11 +12,11 @@ from whatwhere._utils.vocabulary import WORLD
 from whatwhere.comparison.method import DEFAULT_PROTOCOL, choose_method
 from whatwhere.datasets.dataset import Dataset
 from whatwhere.datasets.stimuli.collect import fingerprint
-from whatwhere.models.load import is_built_in
+from whatwhere.models.load import UNTRAINED, is_built_in
 from whatwhere.studies.analyses import open_data
-from whatwhere.studies.inputs import files_stamp, software_digest
+from whatwhere.studies.inputs import files_stamp, software_digest, tables_stamp
 from whatwhere.studies.kinds import PROBE
-from whatwhere.studies.model_names import ModelFinder, run_folder
+from whatwhere.studies.model_names import ModelFinder, NamedModels, run_folder
 from whatwhere.studies.steps import Step
 from whatwhere.studies.tables import Analysis, Data, Run, Study
 from whatwhere.training.start import OBJECTIVES
@@ -91,12 +92,18 @@ class Plan:
             self.steps[step.name] = step
 
     def _add_analysis(self, name: str, analysis: Analysis) -> None:
-        models = self._models.sources(analysis)
-        if analysis.models and not models:
+        models = self._models.find(analysis.models, analysis.kind)
+        given_words = _given_words(analysis)
+        given = self._models.find(given_words, analysis.kind)
+        has_given = all(self._models.find([word], analysis.kind).sources for word in given_words)
+        if (analysis.models and not models.sources) or not has_given:
             self.skipped.append(analysis.title or name)
             return
+        n_models = len(models.sources)
+        analysis = replace(analysis, reading=self._with_stimuli_found(analysis.reading))
+        analysis = self._with_reference_found(analysis, models)
         data = self._find_data(analysis.data) if analysis.data else None
-        inputs: list[object] = [software_digest(), self._seed, list(models)]
+        inputs: list[object] = [software_digest(), self._seed, list(models.sources), models.groups]
         inputs += [analysis.kind, analysis.reading, analysis.keywords]
         if data:
             inputs.append(self._data_stamp(data))
@@ -108,13 +115,13 @@ class Plan:
 
         if analysis.kind == PROBE:
             _check_probe(analysis, data)
-            seconds = _PROBE_SECONDS * len(models)
-            n_bytes = _REPORT_BYTES * len(models)
+            seconds = _PROBE_SECONDS * n_models
+            n_bytes = _REPORT_BYTES * n_models
         else:
             dataset, stimuli_digest = self._open_dataset(analysis)
             _check_method(analysis, dataset)
             inputs.append(stimuli_digest)
-            seconds, n_bytes = _scoring_cost(analysis, dataset, len(models))
+            seconds, n_bytes = _scoring_cost(analysis, dataset, n_models)
         self.steps[name] = Step(
             name=name,
             folder=self._out / "analyses" / name,
@@ -122,11 +129,29 @@ class Plan:
             data=data,
             seed=self._seed,
             models=models,
-            needs=self._training_steps(models),
+            given=given,
+            needs=self._training_steps([*models.sources.values(), *given.sources.values()]),
             key=digest(inputs),
             seconds=seconds,
             n_bytes=n_bytes,
         )
+
+    def _with_reference_found(self, analysis: Analysis, models: NamedModels) -> Analysis:
+        """The reference goes by its name in the tables, and may be written as among the models."""
+        reference = analysis.keywords.get("reference")
+        is_a_control = analysis.keywords.get("controls") and is_built_in(reference or "")
+        if not reference or is_a_control or reference in models.grouped():
+            return analysis
+        wanted = list(self._models.find([reference], analysis.kind).grouped().values())
+        rows = [row for row, sources in models.grouped().items() if [sources] == wanted]
+        require_known("reference", rows[0] if rows else reference, models.grouped())
+        return replace(analysis, keywords=analysis.keywords | {"reference": rows[0]})
+
+    def _with_stimuli_found(self, options: dict[str, Any]) -> dict[str, Any]:
+        """A folder of stimuli is relative to the study file."""
+        if not options.get("stimuli"):
+            return options
+        return options | {"stimuli": str(self._folder / Path(options["stimuli"]).expanduser())}
 
     def _find_data(self, name: str) -> Data:
         """Give a table under [data], with its path made whole."""
@@ -141,13 +166,17 @@ class Plan:
             raise InputError(
                 f"data.{name}.path '{data.path}' does not exist; fetch it, or pass --data {name}=PATH."
             )
-        return data.model_copy(update={"path": str(path)})
+        return data.model_copy(
+            update={"path": str(path), "options": self._with_stimuli_found(data.options)}
+        )
 
     def _data_stamp(self, data: Data) -> list[object]:
         """Give what changes whenever the data do."""
         is_on_disk = not data.simulated and data.path != WORLD
         if is_on_disk and data.path not in self._stamps:
-            self._stamps[data.path] = files_stamp(Path(data.path), without=self._out)
+            path = Path(data.path)
+            beside = tables_stamp(path.parent) if path.is_file() else ""
+            self._stamps[data.path] = files_stamp(path, without=self._out) + beside
         return [data.simulated, data.options, self._stamps.get(data.path)]
 
     def _open_dataset(self, analysis: Analysis) -> tuple[Dataset, str]:
@@ -166,14 +195,23 @@ class Plan:
         folder = self._folder / Path(depth_model).expanduser()
         return folder if folder.is_dir() else None
 
-    def _training_steps(self, models: Mapping[str, str]) -> tuple[str, ...]:
+    def _training_steps(self, sources: Sequence[str]) -> tuple[str, ...]:
         """Name the steps that train these models, whether given as runs or by their paths."""
-        paths = [Path(source).resolve() for source in models.values() if not is_built_in(source)]
+        trained = [source.removeprefix(UNTRAINED) for source in sources]
+        paths = [Path(source).resolve() for source in trained if not is_built_in(source)]
         return tuple(
             step.name
             for step in self.steps.values()
             if any(path.is_relative_to(step.folder.resolve()) for path in paths)
         )
+
+
+def _given_words(analysis: Analysis) -> list[str]:
+    """A given model may go by the name that was chosen for it among the models."""
+    words = []
+    for word in analysis.keywords.get("given", []):
+        words += [model for model in analysis.models if model.startswith(f"{word}=")] or [word]
+    return words
 
 
 def _check_probe(analysis: Analysis, data: Data | None) -> None:

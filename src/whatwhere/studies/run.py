@@ -156,7 +156,9 @@ def _write_report(title: str, plan: Plan, folder: Path, quick: bool, seed: int) 
     chapters = []
     for step in plan.steps.values():
         if isinstance(step.table, Analysis):
-            chapters += analyses.chapters(step.name, step.table, list(step.models), step.folder)
+            chapters += analyses.chapters(
+                step.name, step.table, list(step.models.sources), step.folder
+            )
     findings = pd.DataFrame(
         [(chapter.name, chapter.result.finding, chapter.reported) for chapter in chapters],
         columns=["analysis", "finding", "reported"],

@@ -2,8 +2,8 @@
 
 import json
 import threading
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +14,12 @@ from whatwhere._storage.hashing import digest, file_digest
 from whatwhere._utils.vocabulary import WORLD
 from whatwhere.models.fingerprint import model_digest
 from whatwhere.models.load import is_built_in, load_model
-from whatwhere.models.model import Model
+from whatwhere.models.ready import matrix_named
 from whatwhere.models.sources.untrained import untrained_twin
 from whatwhere.studies.analyses import analyse
-from whatwhere.studies.inputs import files_stamp, files_under
+from whatwhere.studies.inputs import files_stamp, files_under, tables_stamp
 from whatwhere.studies.kinds import KINDS, PROBE
+from whatwhere.studies.model_names import NamedModels, file_of
 from whatwhere.studies.tables import Analysis, Data, Run
 from whatwhere.studies.training import train_run
 from whatwhere.training.run_folder import CONFIG, model_files, read_config
@@ -41,8 +42,9 @@ class Step:
     table: Run | Analysis
     data: Data | None
     seed: int
-    models: dict[str, str] = field(default_factory=dict)
-    """Each model's name, and what loads it."""
+    models: NamedModels = field(default_factory=NamedModels)
+    given: NamedModels = field(default_factory=NamedModels)
+    """Those that the `models` must add to."""
     needs: tuple[str, ...] = ()
     """The names of the steps that must be done first."""
     key: str = ""
@@ -50,12 +52,6 @@ class Step:
     seconds: float = 0.0
     n_bytes: float = 0.0
     """Both are rough, for two cores."""
-
-    def load_models(self) -> list[Model]:
-        return [
-            replace(load_model(source, seed=self.seed), name=name)
-            for name, source in self.models.items()
-        ]
 
     def is_done(self) -> bool:
         """Whether its results are as it left them, and nothing that it used has changed since."""
@@ -69,7 +65,7 @@ class Step:
         except OSError, ValueError, KeyError, TypeError:
             return False
         try:
-            return bool(record["models"] == _models_digest(self, self.load_models()))
+            return bool(record["models"] == _models_digest(self))
         except Exception:  # A user's model can raise anything; doing the step will report it.
             return False
 
@@ -83,14 +79,13 @@ def perform(step: Step, resources: Resources, *_needed: object) -> None:
             return
         (step.folder / _DONE).unlink(missing_ok=True)
         run_options = {"seed": step.seed, **resources}
-        models = step.load_models()
-        record: dict[str, Any] = {"key": step.key, "models": _models_digest(step, models)}
+        record: dict[str, Any] = {"key": step.key, "models": _models_digest(step)}
         if isinstance(step.table, Run):
             assert step.data
             train_run(step.table, step.data, step.folder, run_options)
             written = model_files(step.folder)
         else:
-            analyse(step.table, step.data, models, step.models, step.folder, run_options)
+            analyse(step.table, step.data, step.models, step.given, step.folder, run_options)
             written = list(files_under(step.folder))
         record["results"] = {
             path.relative_to(step.folder).as_posix(): file_digest(path) for path in written
@@ -99,18 +94,24 @@ def perform(step: Step, resources: Resources, *_needed: object) -> None:
             part.write_text(json.dumps(record), "utf-8")
 
 
-def _models_digest(step: Step, models: Sequence[Model]) -> str | None:
+def _models_digest(step: Step) -> str | None:
     """None if a model cannot be identified, so that its step is never taken for done."""
-    identities = [model_digest(model) for model in models]
-    run_digests = []
+    identities: list[str | None] = []
     if isinstance(step.table, Analysis):
-        if step.table.kind == PROBE:
-            identities += [model_digest(untrained_twin(model, step.seed)) for model in models]
-        run_digests = [_run_digests(step.table, source) for source in step.models.values()]
-    if None in identities:
-        return None
-    paper_inputs = [repr(model.paper_input) for model in models]
-    return digest(identities, paper_inputs, run_digests)
+        for source in [*step.models.sources.values(), *step.given.sources.values()]:
+            identities += _identities(step.table, source, step.seed)
+    return None if None in identities else digest(identities)
+
+
+def _identities(analysis: Analysis, source: str, seed: int) -> list[str | None]:
+    if not is_built_in(source) and matrix_named(source):
+        # A matrix's ids may be in a table beside it.
+        return [file_digest(file_of(source)), tables_stamp(file_of(source).parent)]
+    model = load_model(source, seed=seed)
+    identities = [model_digest(model), repr(model.paper_input), *_run_digests(analysis, source)]
+    if analysis.kind == PROBE or analysis.keywords.get("controls"):
+        identities.append(model_digest(untrained_twin(model, seed)))
+    return identities
 
 
 def _run_digests(analysis: Analysis, source: str) -> list[str]:

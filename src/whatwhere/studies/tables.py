@@ -6,12 +6,23 @@ from types import NoneType
 from typing import Annotated, Any, Literal
 
 import pydantic
-from pydantic import Field, NonNegativeInt, PlainValidator, StringConstraints
+from pydantic import BeforeValidator, Field, NonNegativeInt, PlainValidator, StringConstraints
 
 from whatwhere._utils.signatures import REQUIRED, union_of
 from whatwhere.studies.kinds import KINDS
 
 Name = Annotated[str, StringConstraints(pattern=r"^\w[\w.+-]*$")]
+
+
+def _as_words(models: Any) -> Any:
+    """Write a table of named models, such as ``{ cpc = ["a", "b"] }``, as "cpc=a" and "cpc=b"."""
+    if not isinstance(models, dict):
+        return models
+    listed = {name: each if isinstance(each, list) else [each] for name, each in models.items()}
+    return [f"{name}={model}" for name, members in listed.items() for model in members]
+
+
+_ModelWords = Annotated[list[str], BeforeValidator(_as_words)]
 
 
 class _Table(pydantic.BaseModel, extra="forbid"):
@@ -82,13 +93,15 @@ def analysis_keys(kind_name: str) -> type[pydantic.BaseModel]:
     if kind.takes("model"):
         keys["model"] = (str, ...)
     elif kind.takes("models") or kind.takes("runs"):
-        keys["models"] = (list[str], Field(min_length=1))
+        keys["models"] = (_ModelWords, Field(min_length=1))
     for option in kind.options() + kind.reading_options():
         default = option.default
         if default is REQUIRED:
             # TOML has no word for None, so leaving the key out says that.
             default = None if NoneType in option.types else ...
         keys[option.name] = (union_of(option.types), Field(default, ge=option.minimum))
+    if "given" in keys:
+        keys["given"] = (_ModelWords, [])
     return pydantic.create_model(
         kind_name, __base__=_AnyAnalysis, __cls_kwargs__={"extra": "forbid"}, **keys
     )
