@@ -14,6 +14,7 @@ from whatwhere.probes.linear.accuracy import probe_motion, probe_objects, probe_
 from whatwhere.probes.prediction.accuracy import probe_prediction
 from whatwhere.probes.request import ProbeRequest, run_path
 from whatwhere.probes.specialisation.index import probe_specialisation
+from whatwhere.probes.tuning.experiment import probe_tuning
 from whatwhere.results.result import Folder, Result, check_output
 
 
@@ -30,6 +31,7 @@ TASKS = {
     "objects": Task(probe_objects, takes_data=True),
     "shape": Task(probe_shape),
     "specialisation": Task(probe_specialisation),
+    "tuning": Task(probe_tuning),
     "prediction": Task(probe_prediction, takes_data=True),
     "correspondence": Task(probe_correspondence, takes_data=True),
 }
@@ -38,7 +40,7 @@ TASKS = {
 def probe(
     model: ModelLike,
     task: Literal[
-        "motion", "objects", "shape", "specialisation", "prediction", "correspondence"
+        "motion", "objects", "shape", "specialisation", "tuning", "prediction", "correspondence"
     ] = "motion",
     *,
     data: Folder | None = None,
@@ -61,16 +63,18 @@ def probe(
     task
         A linear classifier reads motion (the direction of random dots), objects (the class of your
         images) or shape (in generated scenes). Specialisation is how far the pathways divide into
-        shape and motion. Prediction is the step accuracy of a cpc or frames run. Correspondence is
+        shape and motion. Tuning is each channel's selectivity for gratings, plaids, dots and shapes.
+        Prediction is the step accuracy of a cpc or frames run. Correspondence is
         how often a GRNN finds the same point in two views.
     data
         For objects: CIFAR-10, or a folder that holds a folder of images for each class. For
         prediction and correspondence: videos or posed RGB-D, or "world"; by default what the run
         was trained on.
     layers
-        The layers that a classifier reads, by name or pattern. By default the model's usual ones.
+        The layers that are read, by name or pattern. By default the model's usual ones.
     samples
-        How many stimuli to use, for training and testing together. Each task has a default.
+        How many stimuli to use, for training and testing together; for tuning, how many of each
+        kind of random dots. Each task has a default.
     shuffle
         Shuffle the labels, as a check that the probe then finds nothing.
     depth_model
@@ -91,7 +95,7 @@ def probe(
     -------
     Result
         Its table `probe` has the accuracies. `curves` has them against depth, coherence, duration
-        or views, and `specialisation` has the index.
+        or views, and `specialisation` has the index. For tuning, `units` has each unit's indices.
 
     Examples
     --------
