@@ -1,0 +1,117 @@
+"""Many matrices, each sorted once, from which the ranks of any part of them follow."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from whatwhere._kernels.compilation import bare
+from whatwhere._utils.arrays import BoolArray, FloatArray, IntArray
+from whatwhere.stats.rank_correlation import rank
+
+
+class SortedPairs(NamedTuple):
+    """Each matrix's pairs of stimuli, by rising similarity, as `correlate_in_order` takes them."""
+
+    entries: IntArray
+    """(n_matrices, n) places above the diagonal."""
+    levels: IntArray
+    """(n_matrices, n) equal for pairs that are tied."""
+    counts: IntArray
+    """(n_matrices,) how much of each row is used."""
+
+    @classmethod
+    def of(cls, pairs: FloatArray) -> SortedPairs:
+        """Sort (n_matrices, n_pairs) similarities. Those that are NaN are left out."""
+        missing = np.isnan(pairs)
+        ranks = rank(np.where(missing, np.inf, pairs) if missing.any() else pairs)
+        return cls(ranks.order, ranks.first, pairs.shape[1] - missing.sum(axis=1))
+
+    def take(self, matrices: slice | IntArray) -> SortedPairs:
+        return SortedPairs(self.entries[matrices], self.levels[matrices], self.counts[matrices])
+
+    def within(self, kept: BoolArray) -> SortedPairs:
+        """Only the pairs of `kept`, (n_pairs,), which are then numbered from 0 among themselves."""
+        places = np.where(kept, np.cumsum(kept) - 1, -1).astype(np.int32)
+        # One spare column, for the kernel's write of a pair that it then drops.
+        shape = (len(self.counts), np.count_nonzero(kept) + 1)
+        part = SortedPairs(
+            np.empty(shape, np.uint32), np.empty(shape, np.uint32), np.empty(shape[0], np.int64)
+        )
+        _keep_pairs(*self, places, *part)
+        return part
+
+    def unit_ranks(self, n_pairs: int) -> FloatArray:
+        """(n_matrices, n_pairs) mid-ranks, centred and of length 1; 0 where missing or all tied.
+
+        The product of two such rows is Spearman's correlation.
+        """
+        ranks = np.zeros((len(self.counts), n_pairs), np.float32)
+        _fill_unit_ranks(*self, ranks)
+        return ranks
+
+    def vary(self) -> BoolArray:
+        """(n_matrices,) whether any two pairs differ."""
+        last = np.maximum(self.counts - 1, 0)
+        highest = self.levels[np.arange(len(last)), last]
+        return highest != self.levels[:, 0]
+
+    def tie_moments(self) -> tuple[FloatArray, FloatArray]:
+        """(n_matrices,) twice: the chance that two, and that three, random pairs are all tied."""
+        moments = np.zeros((2, len(self.counts)))
+        _sum_tie_moments(self.levels, self.counts, moments)
+        return moments[0], moments[1]
+
+
+@bare
+def _keep_pairs(
+    entries: IntArray,
+    levels: IntArray,
+    counts: IntArray,
+    places: IntArray,
+    kept_entries: IntArray,
+    kept_levels: IntArray,
+    kept_counts: IntArray,
+) -> None:
+    for row in range(len(entries)):
+        n_kept = 0
+        for i in range(counts[row]):
+            place = places[entries[row, i]]
+            # Written whether kept or not: a branch here could not be predicted.
+            kept_entries[row, np.uint32(n_kept)] = place
+            kept_levels[row, np.uint32(n_kept)] = levels[row, i]
+            n_kept += place >= 0
+        kept_counts[row] = n_kept
+
+
+@bare
+def _fill_unit_ranks(
+    entries: IntArray, levels: IntArray, counts: IntArray, ranks: FloatArray
+) -> None:
+    for row in range(len(entries)):
+        n = counts[row]
+        squares = 0.0
+        start = 0
+        for end in range(1, n + 1):
+            if end == n or levels[row, np.uint32(end)] != levels[row, np.uint32(start)]:
+                centred = float(start + end - n)
+                squares += (end - start) * centred * centred
+                while start < end:
+                    ranks[row, entries[row, np.uint32(start)]] = centred
+                    start += 1
+        if squares > 0:
+            scale = np.float32(squares**-0.5)
+            for pair in range(ranks.shape[1]):
+                ranks[row, pair] *= scale
+
+
+@bare
+def _sum_tie_moments(levels: IntArray, counts: IntArray, moments: FloatArray) -> None:
+    for row in range(len(levels)):
+        n = counts[row]
+        start = 0
+        for end in range(1, n + 1):
+            if end == n or levels[row, end] != levels[row, start]:
+                share = (end - start) / n
+                moments[0, row] += share * share
+                moments[1, row] += share * share * share
+                start = end
