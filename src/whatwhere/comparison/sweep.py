@@ -71,7 +71,7 @@ def _try_to_score(
 ) -> ModelScores | None:
     """The network is freed when this returns."""
     try:
-        source = sources.source(spec)
+        source = sources.lazy_source(spec)
         scores = scorer.score(source)
         sweep.records[spec.name] = source.record()
     except UnknownNameError:

@@ -14,9 +14,11 @@ from whatwhere._storage.cache import Cache
 from whatwhere._storage.hashing import digest
 from whatwhere._utils.devices import choose_device
 from whatwhere._utils.errors import InputError, first_line
+from whatwhere._utils.extras import import_extra
 from whatwhere.datasets.stimuli.collect import Stimulus
 from whatwhere.models.fingerprint import weights_digest
 from whatwhere.models.seeding import seeded
+from whatwhere.models.sources.hub_client import reaching_hub
 
 DEFAULT_MODEL = "Intel/dpt-large"
 NEAR = 1.0
@@ -44,21 +46,20 @@ class Depth:
     @functools.cached_property
     def _estimator(self) -> tuple[Any, Any, str]:
         try:
-            import transformers
-        except ImportError:
+            transformers = import_extra("transformers")
+        except InputError as error:
             raise InputError(
-                "A GRNN needs depth: add a depth/ folder, or install the depth model's library "
-                'with pip install ".[depth]".'
+                f"A GRNN needs depth: add a depth/ folder, or let a model estimate it. {error}"
             ) from None
         try:
             # MiDaS's file lacks a few unused weights. Drawn anew, they would miss the cache each time.
-            with seeded(0):
+            with reaching_hub(), seeded(0):
                 network = transformers.AutoModelForDepthEstimation.from_pretrained(
                     self._name, use_safetensors=True, trust_remote_code=False
                 )
-            processor = transformers.AutoImageProcessor.from_pretrained(
-                self._name, trust_remote_code=False
-            )
+                processor = transformers.AutoImageProcessor.from_pretrained(
+                    self._name, trust_remote_code=False
+                )
         except (OSError, ValueError) as error:
             raise InputError(
                 f"The depth model {self._name} could not be loaded ({first_line(error)}); name "

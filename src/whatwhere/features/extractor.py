@@ -39,6 +39,11 @@ _WORTH_STORING = 400e6
 """In bytes a second. Storing features that are made quicker than this adds over a third."""
 
 
+def feature_key(layer_identity: str, stimuli_digest: str) -> str:
+    """Names one layer's features of some stimuli in the cache."""
+    return digest("features", _VERSION, layer_identity, stimuli_digest)
+
+
 class Extractor:
     """Some layers of one model."""
 
@@ -91,13 +96,13 @@ class Extractor:
             "citation": self.model.citation,
         }
 
+    def identity(self, layer: str) -> str:
+        """A layer that cannot be identified gets a digest that no other extractor will have."""
+        computation = self.layers[layer].fingerprint or self._nonce
+        return digest(computation, layer, vars(self._readouts[layer]), self._depth_digest)
+
     def key(self, layer: str, stimuli_digest: str) -> str:
-        """A layer that cannot be identified gets a key that no other extractor will ask for."""
-        identity = self.layers[layer].fingerprint or self._nonce
-        readout = vars(self._readouts[layer])
-        return digest(
-            "features", _VERSION, identity, layer, readout, self._depth_digest, stimuli_digest
-        )
+        return feature_key(self.identity(layer), stimuli_digest)
 
     def n_bytes(self, layer: str, n_stimuli: int) -> int:
         return 4 * n_stimuli * math.prod(self.shapes[layer])

@@ -1,21 +1,25 @@
 """What scoring needs of a model: features by layer, from a network or from the user's arrays."""
 
 import copy
+import functools
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Protocol, Self
 
 from whatwhere._storage.cache import Cache
+from whatwhere._storage.hashing import digest
 from whatwhere._storage.memory import Budget
 from whatwhere._utils.devices import choose_device
 from whatwhere._utils.errors import require_known
 from whatwhere.datasets.stimuli.collect import Stimulus
 from whatwhere.features.depth import Depth
-from whatwhere.features.discovery import Discovery, discover
+from whatwhere.features.discovery import discover
 from whatwhere.features.extractor import Extractor
 from whatwhere.features.matrices import ready_source
 from whatwhere.features.readout import READOUTS, Readouts
+from whatwhere.features.remembered import Remembered, remember
 from whatwhere.features.selection import matches
 from whatwhere.features.stored import StoredLayer
+from whatwhere.models.identity import written_identity
 from whatwhere.models.model import Features, Model
 from whatwhere.models.ready import RDM, LabelColumn, MatrixInFile
 from whatwhere.models.spec import ModelSpec
@@ -108,26 +112,48 @@ class FeatureSources:
 
     def __iter__(self) -> Iterator[FeatureSource]:
         if not self._skips_failures:
-            return map(self.source, self.specs)
+            return map(self.lazy_source, self.specs)
         return filter(None, map(self._source_if_it_loads, self.specs))
 
     def _source_if_it_loads(self, spec: ModelSpec) -> FeatureSource | None:
         try:
-            return self.source(spec)
+            return self.lazy_source(spec)
         except Exception, SystemExit:  # It will fail again when it is scored, and be named then.
             return None
 
     def source(self, spec: ModelSpec) -> FeatureSource:
-        if spec.name in self._ready:
-            return self._ready[spec.name]
+        """Load one model."""
+        return self._ready[spec.name] if spec.name in self._ready else self._extractor(spec)
+
+    def lazy_source(self, spec: ModelSpec) -> FeatureSource:
+        """As `source`, but a network that was met before is loaded only if it has to run."""
+        key = self._description_key(spec)
+        stored = self._cache.load(key) if key else None
+        if stored is None:
+            return self.source(spec)
+        load = functools.partial(self._extractor, spec)
+        remembered = Remembered(spec.name, stored, load, self._budget, self._cache)
+        return self.source(spec) if self._unmatched(spec, remembered.patterns) else remembered
+
+    def record(self, spec: ModelSpec) -> dict[str, Any]:
+        """Describe one model, which is loaded only if it has not been yet."""
+        return self._records.get(spec.name) or self.lazy_source(spec).record()
+
+    def _extractor(self, spec: ModelSpec) -> Extractor:
+        key = self._description_key(spec)
         model = spec.load()
         assert isinstance(model, Model)
         if self._adapt:
             model = self._adapt(model)
         discovery = discover(model, self._device)
+        layers = self._asked_of(spec)
+        found = []
+        if not isinstance(self._layers, Mapping):
+            found = [name for name in self._layers if matches(model, discovery.layers, name)]
+            layers = found + self._unmatched(spec, found)
         extractor = Extractor(
             model,
-            layers=self._layers_of(spec, model, discovery),
+            layers=layers,
             readout=self._readout,
             device=self._device,
             budget=self._budget,
@@ -136,11 +162,22 @@ class FeatureSources:
             depth=self._depth,
         )
         self._records[spec.name] = extractor.record()
+        # A run that is still training may have written its weights again meanwhile.
+        key_now = self._description_key(spec)
+        if key_now and key in (None, key_now):
+            remember(extractor, key_now, found)
         return extractor
 
-    def record(self, spec: ModelSpec) -> dict[str, Any]:
-        """Describe one model, which is loaded only if it has not been yet."""
-        return self._records.get(spec.name) or self.source(spec).record()
+    def _description_key(self, spec: ModelSpec) -> str | None:
+        """Changes whenever a network's layers or their features would; None if that is unknown."""
+        adapt = getattr(self._adapt, "__func__", self._adapt)
+        is_ours = adapt is None or getattr(adapt, "__module__", "").startswith("whatwhere.")
+        identity = written_identity(spec.source) if is_ours else None
+        if identity is None:
+            return None
+        adapted_by = adapt and [adapt.__module__, adapt.__qualname__]
+        settings = [self._readout, self._device.type, adapted_by, self._asked_of(spec)]
+        return digest("description", identity, spec.seed, repr(settings))
 
     def _asked_of(self, spec: ModelSpec) -> Sequence[str] | None:
         """A member has its group's layers, and a twin its network's."""
@@ -149,16 +186,10 @@ class FeatureSources:
         names = [name for name in (spec.name, spec.group, spec.twin_of) if name in self._layers]
         return self._layers[names[0]] if names else None
 
-    def _layers_of(
-        self, spec: ModelSpec, model: Model, discovery: Discovery
-    ) -> Sequence[str] | None:
-        asked = self._asked_of(spec)
-        if isinstance(self._layers, Mapping):
-            return asked
-        found = [pattern for pattern in self._layers if matches(model, discovery.layers, pattern)]
+    def _unmatched(self, spec: ModelSpec, found: Sequence[str]) -> list[str]:
+        """For the last network, any name that none has had. It is asked for those, and refuses."""
         self._matched.update(found)
         self._unseen.discard(spec.name)
-        if self._unseen:
-            return found
-        # The last network is asked for any name that none has had, and so refuses it.
-        return found + [pattern for pattern in self._layers if pattern not in self._matched]
+        if self._unseen or isinstance(self._layers, Mapping):
+            return []
+        return [pattern for pattern in self._layers if pattern not in self._matched]

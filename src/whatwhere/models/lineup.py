@@ -4,6 +4,7 @@ import os
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from whatwhere._utils.errors import InputError, some
 from whatwhere.models import load, patterns
@@ -85,7 +86,7 @@ def _written(source: str | os.PathLike[str]) -> str:
         name = source.removeprefix(load.BUILT_IN)
         inner = name.removeprefix(load.UNTRAINED)
         return name if inner == name else load.UNTRAINED + _written(inner)
-    return os.path.realpath(os.path.expanduser(source))
+    return str(Path(source).expanduser().resolve())
 
 
 def _row_of(reference: object, specs: Sequence[ModelSpec], seed: int) -> str:

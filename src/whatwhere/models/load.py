@@ -120,7 +120,7 @@ def load_model(model: ModelLike, *, seed: int = 0) -> Model:
         return libraries.from_module(model)
     require_model_name(model)
     if isinstance(model, str) and is_built_in(model):
-        family, member = _family_and_member(model)
+        family, member = family_and_member(model)
         loaded = SOURCES[family](member, seed)
         if family == UNTRAINED:
             return replace(loaded, name=UNTRAINED + loaded.name)
@@ -138,7 +138,7 @@ def load_model(model: ModelLike, *, seed: int = 0) -> Model:
     return replace(pathways_from_file(path), name=name_of(model))
 
 
-def _family_and_member(model: str) -> tuple[str, str]:
+def family_and_member(model: str) -> tuple[str, str]:
     """From "timm:resnet18" to "timm:" and "resnet18". A name outside any family is both."""
     name = model.removeprefix(BUILT_IN)
     family, colon, member = name.partition(":")
@@ -146,7 +146,7 @@ def _family_and_member(model: str) -> tuple[str, str]:
 
 
 def _untrained(model: str, seed: int) -> Model:
-    family, member = _family_and_member(model)
+    family, member = family_and_member(model)
     if family == HUGGING_FACE:
         from whatwhere.models.sources.hub import untrained_from_hub
 
@@ -175,7 +175,7 @@ def require_model_name(model: object, *, look_up: bool = False) -> None:
                 f"'{model}' is both a built-in model and a run folder here. Write ./{model} for "
                 f"the folder, or {BUILT_IN}{model} for the built-in one."
             )
-        family, member = _family_and_member(model)
+        family, member = family_and_member(model)
         if not member:
             raise UnknownNameError(f"'{model}' needs a model's name after the colon.")
         if family == UNTRAINED:
@@ -195,7 +195,7 @@ def require_model_name(model: object, *, look_up: bool = False) -> None:
 def name_of(model: str | os.PathLike[str]) -> str:
     """What a model is called in tables, unless a user's function gives it another name."""
     if isinstance(model, str) and is_built_in(model):
-        family, member = _family_and_member(model)
+        family, member = family_and_member(model)
         return UNTRAINED + name_of(member) if family == UNTRAINED else model.removeprefix(BUILT_IN)
     path = model_file(str(model))
     function = _FUNCTION.fullmatch(str(model))

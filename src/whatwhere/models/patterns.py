@@ -40,10 +40,11 @@ def _matches(text: str) -> list[str]:
     if parts is None:
         return []
     for path, part in ((parts["path"] + (parts["part"] or ""), ""), (parts["path"], parts["part"])):
-        pattern = os.path.expanduser(path)
-        if os.path.exists(pattern):
+        pattern = Path(path).expanduser()
+        if pattern.exists():
             return [text]
-        paths = sorted(glob.glob(pattern, recursive=True), key=_with_numbers)
+        # Path.glob takes no absolute pattern, and would match hidden files.
+        paths = sorted(glob.glob(str(pattern), recursive=True), key=_with_numbers)  # noqa: PTH207
         if paths:
             return [f"{parts['prefix']}{_as_path(found)}{part or ''}" for found in paths]
     return []
@@ -51,7 +52,7 @@ def _matches(text: str) -> list[str]:
 
 def _as_path(found: str) -> str:
     """So that a folder called pixels is not taken for the built-in model."""
-    return os.path.join(os.curdir, found) if load.is_built_in(found) else found
+    return f"./{found}" if load.is_built_in(found) else found
 
 
 def _with_numbers(text: str) -> list[int | str]:
@@ -64,8 +65,8 @@ def snapshot_of(source: object) -> tuple[Path, int] | None:
     """The run and the training step of a file that `train` kept in a run's snapshots/."""
     if not isinstance(source, str | os.PathLike) or load.is_built_in(str(source)):
         return None
-    path = Path(os.path.abspath(os.path.expanduser(source)))
+    path = Path(source).expanduser().absolute()
     step = _SNAPSHOT.fullmatch(path.name)
     if step is None or path.parent.name != "snapshots":
         return None
-    return path.parent.parent, int(step[1])
+    return path.parent.parent.resolve(), int(step[1])

@@ -16,7 +16,7 @@ from whatwhere._utils.extras import import_extra
 from whatwhere.models.model import Model
 from whatwhere.models.provenance import library
 from whatwhere.models.seeding import seeded, twin_seed
-from whatwhere.models.sources import hugging_face
+from whatwhere.models.sources import hub_client, hugging_face
 from whatwhere.models.sources.untrained import as_untrained
 
 _FOR_PRETRAINING = ("mask_token", "position_ids", "relative_position_index")
@@ -59,7 +59,8 @@ def read_config(name: str) -> Any:
     transformers = import_extra("transformers")
     place = _place(name)
     try:
-        stored, _ = transformers.PreTrainedConfig.get_config_dict(place)
+        with hub_client.reaching_hub():
+            stored, _ = transformers.PreTrainedConfig.get_config_dict(place)
     except Exception as error:  # The hub's client raises classes that change between its releases.
         raise InputError(
             f"hf:{name} is no folder here, and could not be read from the Hugging Face Hub "
@@ -121,7 +122,7 @@ def _origin(name: str, config: Any) -> str:
     folder = Path(_place(name))
     if folder.is_dir():
         return f"the {config.model_type} in the folder {folder.resolve().name}, {library('transformers')}"
-    revision = hugging_face.revision(name)
+    revision = hub_client.revision(name) or "unknown"
     return f"{name} from the Hugging Face Hub, revision {revision}, {library('transformers')}"
 
 
@@ -162,7 +163,8 @@ def _dropped(network: Any, unused: list[str]) -> list[str]:
 @contextlib.contextmanager
 def _failing_as(name: str) -> Iterator[None]:
     try:
-        yield
+        with hub_client.reaching_hub():
+            yield
     except InputError:
         raise
     except Exception as error:

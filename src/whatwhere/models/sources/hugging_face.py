@@ -10,6 +10,7 @@ import torch
 
 from whatwhere.models.model import Model
 from whatwhere.models.provenance import held_in_memory
+from whatwhere.models.sources.hub_client import reaching_hub
 
 _CITATION = (
     "Wolf T et al. (2020). Transformers: state-of-the-art natural language processing. "
@@ -51,14 +52,6 @@ def from_module(network: Any) -> Model | None:
     )
 
 
-def revision(repository: str, file: str = "config.json") -> str:
-    """The commit of the Hub from which a file was last downloaded."""
-    from huggingface_hub import try_to_load_from_cache
-
-    path = try_to_load_from_cache(repository, file)
-    return Path(path).parent.name if isinstance(path, str) else "unknown"
-
-
 def built_anew(network: Any) -> Any:
     """The same architecture, as the library initialises it."""
     return type(network)(copy.deepcopy(network.config))
@@ -72,7 +65,8 @@ def _processor(config: Any, vision: Any, *, is_video: bool) -> Any:
         loaders: list[Any] = [transformers.AutoImageProcessor, transformers.AutoVideoProcessor]
         for loader in loaders[: 1 + is_video]:
             try:
-                return loader.from_pretrained(config.name_or_path, trust_remote_code=False)
+                with reaching_hub():
+                    return loader.from_pretrained(config.name_or_path, trust_remote_code=False)
             except OSError, ValueError:
                 continue
         return None

@@ -13,7 +13,7 @@ from whatwhere._utils.errors import InputError, first_line
 from whatwhere.models.hooks import uncompiled
 from whatwhere.models.model import Model
 from whatwhere.models.provenance import held_in_memory, library
-from whatwhere.models.sources import hugging_face
+from whatwhere.models.sources import hub_client, hugging_face
 
 _TIMM = "Wightman R (2019). PyTorch Image Models. doi:10.5281/zenodo.4414861."
 _TORCHVISION = (
@@ -98,7 +98,8 @@ def from_timm(name: str, _seed: int, *, pretrained: bool = True) -> Model:
 
     require_in_timm(name)
     try:
-        network: Any = timm.create_model(name, pretrained=pretrained)
+        with hub_client.reaching_hub():
+            network: Any = timm.create_model(name, pretrained=pretrained)
     except Exception as error:  # The hub's client raises classes that change between its releases.
         raise InputError(
             f"The weights of timm:{name} could not be loaded ({first_line(error)})."
@@ -107,7 +108,7 @@ def from_timm(name: str, _seed: int, *, pretrained: bool = True) -> Model:
     origin = ".".join(filter(None, [config.get("architecture", name), config.get("tag")]))
     if pretrained and config.get("hf_hub_id"):
         repository = config["hf_hub_id"].partition("@")[0]
-        revision = hugging_face.revision(repository, "model.safetensors")
+        revision = hub_client.revision(repository, "model.safetensors") or "unknown"
         origin = f"{repository} from the Hugging Face Hub, revision {revision}"
     return replace(
         _with_timm_input(network),
