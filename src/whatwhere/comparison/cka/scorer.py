@@ -47,11 +47,11 @@ class CKAScorer(RSAScorer):
     def _partial_measure(self, given: Sequence[GivenModel]) -> Measure:
         return _PartialAlignment(given)
 
-    def _grams(self, source: FeatureSource) -> tuple[Layers, list[str]]:
+    def _grams(self, source: FeatureSource, *, is_given: bool = False) -> tuple[Layers, list[str]]:
         stimuli = self.dataset.stimuli
         subsets = self.brain.subsets
         return layer_grams(
-            source, stimuli, self.job.stimuli_digest, subsets, EUCLIDEAN, from_features=True
+            source, stimuli, self.job.stimuli_digest, subsets, EUCLIDEAN, ready_as="features"
         )
 
 

@@ -115,7 +115,8 @@ class Designs:
                 has = "one subject" if len(subject_areas) == 1 else "two subjects"
                 yield (
                     f"{area} has too few stimuli and too few subjects for an interval: it has "
-                    f"{has}, and needs {MIN_SUBJECTS}. Its intervals and contrasts are left empty."
+                    f"{has}, and needs {MIN_SUBJECTS}. Its intervals, its contrasts and any "
+                    "interaction that it enters are left empty."
                 )
             if len(subject_areas) == 1 and subject_areas[0].n_stimuli < MIN_FOR_HALVES:
                 yield (

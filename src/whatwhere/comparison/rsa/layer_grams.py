@@ -1,9 +1,9 @@
 """The model's side of RSA: the Gram matrices of its layers, from which similarities follow."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Literal, Protocol
 
 import numpy as np
 
@@ -58,37 +58,43 @@ def layer_grams(
     subsets: Sequence[IntArray],
     distance: str = CORRELATION,
     *,
-    from_features: bool = False,
+    ready_as: Literal["matrix", "features", "both"] = "matrix",
 ) -> tuple[Layers, list[str]]:
     """Give each usable layer's matrix in each subset, and notes on the other layers.
 
     The brain's `distance` makes the model's Euclidean, unless it is the correlation. A model that
-    came as a matrix is used as it is, unless `from_features`.
+    came as a matrix is used as that "matrix", by the "features" that it stands for, or as the matrix
+    with "both", for its `covariance`.
     """
     sizes = [len(subset) ** 2 for subset in subsets]
     per_layer = _BYTES_PER_GRAM_ENTRY * sum(sizes) + _BYTES_PER_RANKED_PAIR * max(sizes) // 2
     n_layers = len(source.layers)
     source.budget.require(n_layers * per_layer, f"RSA on {n_layers} layers of {source.name}")
 
-    dissimilarities = None if from_features else getattr(source, "dissimilarities", None)
+    dissimilarities = None if ready_as == "features" else getattr(source, "dissimilarities", None)
+
+    def each_layer() -> Iterator[tuple[str, list[LayerMatrix] | str]]:
+        if dissimilarities is None:
+            for layer, stored in source.stored(stimuli, stimuli_digest):
+                yield layer, _matrices(stored, subsets, source.budget, distance)
+            return
+        grams: Sequence[Gram | None] = [None] * len(subsets)
+        if ready_as == "both" and distance == CORRELATION:
+            ((_, stored),) = source.stored(stimuli, stimuli_digest)
+            grams = _grams(stored, subsets, source.budget)
+        (layer,) = source.layers
+        pairs = zip(subsets, grams, strict=True)
+        yield layer, [FixedMatrix(-dissimilarities(rows), gram) for rows, gram in pairs]
 
     usable = {}
     unusable = defaultdict(list)
-    for layer, stored in source.stored(stimuli, stimuli_digest):
-        matrices: Sequence[LayerMatrix] | str
-        if dissimilarities:
-            matrices = [
-                FixedMatrix(-dissimilarities(rows), gram if distance == CORRELATION else None)
-                for rows, gram in zip(subsets, _grams(stored, subsets, source.budget), strict=True)
-            ]
-        else:
-            matrices = _matrices(stored, subsets, source.budget, distance)
+    for layer, matrices in each_layer():
         if isinstance(matrices, str):
             unusable[matrices].append(layer)
         elif any(is_flat(matrix.similarity()) for matrix in matrices):
             unusable["the same similarity for every pair of stimuli"].append(layer)
         else:
-            usable[layer] = list(matrices)
+            usable[layer] = matrices
 
     notes = [f"{some(layers)} left out, for having {fault}." for fault, layers in unusable.items()]
     if not usable:

@@ -163,10 +163,15 @@ class RSAScorer(Scorer):
             [[source.key(layer, stimuli_digest), source.pathway(layer)] for layer in source.layers]
         )
 
-    def _grams(self, source: FeatureSource) -> tuple[Layers, list[str]]:
-        stimuli = self.dataset.stimuli
-        brain = self.brain
-        return layer_grams(source, stimuli, self.job.stimuli_digest, brain.subsets, brain.distance)
+    def _grams(self, source: FeatureSource, *, is_given: bool = False) -> tuple[Layers, list[str]]:
+        return layer_grams(
+            source,
+            self.dataset.stimuli,
+            self.job.stimuli_digest,
+            self.brain.subsets,
+            self.brain.distance,
+            ready_as="both" if is_given else "matrix",
+        )
 
     @functools.cached_property
     def _given(self) -> list[GivenModel]:
@@ -174,7 +179,7 @@ class RSAScorer(Scorer):
 
     def _given_model(self, source: FeatureSource) -> GivenModel:
         """Choose a given model's layer for each fold, as if it were scored alone."""
-        grams, notes = self._grams(source)
+        grams, notes = self._grams(source, is_given=True)
         self.notes += [f"{source.name}: {note}" for note in notes]
         layers = list(grams.values())
         has_choice = len(layers) > 1
