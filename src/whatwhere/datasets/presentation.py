@@ -49,6 +49,14 @@ class _Reordered:
     stored: TimeCourse
     order: IntArray
 
+    @property
+    def sample_seconds(self) -> float | None:
+        return getattr(self.stored, "sample_seconds", None)
+
+    @property
+    def span(self) -> tuple[float, float] | None:
+        return getattr(self.stored, "span", None)
+
     def mean(self, start: Seconds, stop: Seconds) -> Responses:
         means = self.stored.mean(self._as_stored(start), self._as_stored(stop))
         return with_row_order(means, self.order)

@@ -1,5 +1,6 @@
 """Continuous traces, as the time course of a recording."""
 
+import functools
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,26 +8,29 @@ import numpy as np
 from whatwhere._utils.arrays import FloatArray, IntArray
 from whatwhere._utils.parallel import spans
 from whatwhere.datasets.recording import Responses, Seconds
+from whatwhere.datasets.stored_rows import StoredRows
+from whatwhere.stats.repeats import mean_by_stimulus
 
 SLOWEST_RESPONSE_SECONDS = 15
 """Even BOLD is over by then, while milliseconds read as seconds give 16 s at least."""
 _ROUNDING_SAMPLES = 1e-3
 """Onsets written with few digits must not lose the sample that they fall on."""
 _VALUES_AT_ONCE = 1 << 26
+_GATHERED_VALUES = 1 << 19
 
 
 @dataclass(frozen=True)
 class Traces:
     """Samples of all units, and the trials' onsets. All times are in seconds, on one clock."""
 
-    values: Responses
-    """(n_samples, n_units); a large file is read a few units at a time."""
+    values: Responses | StoredRows
+    """(n_samples, n_units); a large file is read a few windows, or a few units, at a time."""
     times: FloatArray
     """(n_samples,) rising."""
     onsets: FloatArray
     """(n_trials,)"""
 
-    @property
+    @functools.cached_property
     def sample_seconds(self) -> float:
         return float(np.median(np.diff(self.times)))
 
@@ -42,7 +46,7 @@ class Traces:
     def mean(self, start: Seconds, stop: Seconds) -> FloatArray:
         """(n_trials, n_units) the mean of each window; NaN where no sample falls in it."""
         ranges = self.sample_ranges(start, stop)
-        if isinstance(self.values, np.ndarray):
+        if isinstance(self.values, np.ndarray | StoredRows):
             return _window_means(self.values, ranges)
         n_samples, n_units = self.values.shape
         batches = spans(n_units, max(1, _VALUES_AT_ONCE // n_samples))
@@ -62,14 +66,20 @@ class Traces:
         )
 
 
-def _window_means(values: FloatArray, ranges: IntArray) -> FloatArray:
+def _window_means(values: FloatArray | StoredRows, ranges: IntArray) -> FloatArray:
     """From (n_samples, n_units) and (n_trials, 2) to (n_trials, n_units), passing over NaN."""
-    means = np.empty((len(ranges), values.shape[1]))
-    for trial, (first, after) in enumerate(ranges):
-        window = values[first:after]
-        n_recorded = (~np.isnan(window)).sum(axis=0)
-        with np.errstate(invalid="ignore"):
-            means[trial] = np.nansum(window, axis=0, dtype=np.float64) / n_recorded
+    n_units = values.shape[1]
+    lengths = np.diff(ranges)[:, 0]
+    means = np.empty((len(ranges), n_units), np.result_type(values.dtype, np.float32))
+    for trials in spans(len(ranges), _GATHERED_VALUES // max(1, n_units * lengths.max(initial=0))):
+        n_trials = trials.stop - trials.start
+        trial_of_row = np.repeat(np.arange(n_trials), lengths[trials])
+        if isinstance(values, StoredRows):
+            rows = values.gather(ranges[trials])
+        else:
+            shifts = ranges[trials, 1] - np.cumsum(lengths[trials])
+            rows = values[np.arange(len(trial_of_row)) + shifts[trial_of_row]]
+        means[trials] = mean_by_stimulus(rows.astype(np.float64), trial_of_row, n_trials)
     return means
 
 

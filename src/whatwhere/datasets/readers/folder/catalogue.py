@@ -11,16 +11,19 @@ from whatwhere._io.tables import Table
 from whatwhere._utils.arrays import IntArray
 from whatwhere._utils.errors import some
 from whatwhere.datasets.stimuli.collect import Stimulus
-from whatwhere.datasets.stimuli.ids import StimulusFiles
+from whatwhere.datasets.stimuli.ids import StimulusFiles, loosely
 
 
 class Catalogue:
     """What the subjects share: stimuli are numbered, and areas spelled, as they first come."""
 
-    def __init__(self, stimulus_folder: Path | None) -> None:
+    def __init__(self, stimulus_folder: Path | None, blank: Sequence[str] = ()) -> None:
         self.stimulus_folder = stimulus_folder
         self.files = StimulusFiles(stimulus_folder)
         self.stimuli: dict[Stimulus, int] = {}
+        self.embedded: dict[object, Stimulus] = {}
+        """The stimuli found inside recordings so far, by a key that stands for their pixels."""
+        self._blank = {"", *map(loosely, blank)}
         self._spellings: dict[str, str] = {}
 
     def area(self, name: str) -> str:
@@ -35,9 +38,20 @@ class Catalogue:
         ]
         return np.array(indices, np.int64)
 
+    def is_blank(self, text: str) -> bool:
+        """Whether an id stands for no stimulus."""
+        return loosely(text) in self._blank
+
+    def match(self, ids: Sequence[str], origin: object) -> list[Stimulus]:
+        """Each id's file. A blank id needs none."""
+        by_id = {text: Stimulus(text, None) for text in dict.fromkeys(ids)}
+        named = [text for text in by_id if not self.is_blank(text)]
+        by_id |= zip(named, self.files.match(named, origin), strict=True)
+        return [by_id[text] for text in ids]
+
     def listed_stimuli(self, table: Table) -> list[Stimulus]:
         """The stimulus of each row: a file, or a range of its frames."""
-        stimuli = self.files.match(table.text("stimulus"), table.path)
+        stimuli = self.match(table.text("stimulus"), table.path)
         if "start_frame" not in table and "stop_frame" not in table:
             return stimuli
         starts = table.integers("start_frame")

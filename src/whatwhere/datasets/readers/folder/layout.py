@@ -15,7 +15,9 @@ _NAMED_LIKE_DATA = re.compile(r"(?<![a-z])(responses?|rdms?|rsms?)(?![a-z])", re
 _OTHER_ARRAYS = (".nwb", ".nii", ".gii", ".nc", ".fif", ".pkl", ".pickle", ".parquet", ".rds")
 _ARRAYS = (*array_files.BINARY_SUFFIXES, *_OTHER_ARRAYS)
 _DATA = (*_ARRAYS, *tables.SUFFIXES, ".xlsx", ".xls", ".pt", ".dat", ".zip")
-_MEDIA_FOLDERS = ("stimuli", "depth")
+_SHARED_FOLDERS = ("stimuli", "depth", "masks")
+_ANATOMY = re.compile(r"(.*[._-])?(atlas|mask)([._-].*)?\.(nii|gii)(\.gz)?", re.IGNORECASE)
+_MESH = ".surf.gii"
 
 
 def children(folder: Path) -> list[Path]:
@@ -48,9 +50,9 @@ def has_table(folder: Path, stem: str) -> bool:
 
 
 def possible_subjects(root: Path) -> list[Path]:
-    """The folders inside, other than those of stimuli and depth maps."""
+    """The folders inside, other than those of stimuli, depth maps and masks."""
     folders = [path for path in children(root) if path.is_dir()]
-    return [folder for folder in folders if folder.name.lower() not in _MEDIA_FOLDERS]
+    return [folder for folder in folders if folder.name.lower() not in _SHARED_FOLDERS]
 
 
 def _suffix(path: Path) -> str:
@@ -88,9 +90,11 @@ def subject_folders(root: Path, stimuli: Path | None) -> tuple[list[Path], list[
         if path.is_symlink() and not path.exists():
             raise InputError(f"{path} is a link to {path.readlink()}, which is not there.")
         if not path.is_dir():
-            if _suffix(path) in (*_ARRAYS, ".zip") or _is_named_like_data(path):
+            is_shared = _ANATOMY.fullmatch(path.name) or path.name.lower().endswith(_MESH)
+            is_data = _suffix(path) in (*_ARRAYS, ".zip") or _is_named_like_data(path)
+            if is_data and not is_shared:
                 unread.append(path)
-        elif path.name.lower() not in _MEDIA_FOLDERS and not (stimuli and path.samefile(stimuli)):
+        elif path.name.lower() not in _SHARED_FOLDERS and not (stimuli and path.samefile(stimuli)):
             files = list(_data_files(path))
             if any(map(_is_recording, files)):
                 folders.append(path)
@@ -122,7 +126,8 @@ def unread_files(folder: Path, read: Sequence[Path], table_stems: Sequence[str])
         path
         for path in _data_files(folder)
         if not any(map(path.is_relative_to, read))
-        and path.relative_to(folder).parts[0].lower() not in _MEDIA_FOLDERS
+        and not path.name.lower().endswith(_MESH)
+        and path.relative_to(folder).parts[0].lower() not in _SHARED_FOLDERS
         and not (path.parent == folder and _is_table(path, "areas", *table_stems))
     ]
 

@@ -1,11 +1,13 @@
 """A user's data set folder; docs/data.md describes the layout."""
 
 import contextlib
+import math
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from numbers import Integral, Real
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -15,11 +17,11 @@ from whatwhere._io.labelled_arrays import ORIENTATIONS
 from whatwhere._storage.cache import Cache
 from whatwhere._utils.errors import InputError, require_known
 from whatwhere.datasets.copies import require_distinct_subjects
-from whatwhere.datasets.dataset import Dataset, as_names, describe_windows
+from whatwhere.datasets.dataset import Dataset, describe_windows
+from whatwhere.datasets.readers.allen.reader import AllenReader
 from whatwhere.datasets.readers.folder import layout
 from whatwhere.datasets.readers.folder.catalogue import Catalogue
 from whatwhere.datasets.readers.folder.formats import (
-    file_readers,
     is_one_subject,
     matching_readers,
     read_subject,
@@ -45,13 +47,36 @@ class FolderReader:
     area_column
         The column of the units that names each one's area, if it is not "area".
     variable
-        The array to read from files that hold several, such as data.responses. Give several names
-        if the files differ.
+        The array to read from files that hold several, such as data.responses, or the sheet of a
+        workbook. Give several names if the files differ.
     vector
         What a vector of numbers beside the array holds: NAME=stimulus, NAME=trial or NAME=unit for
         ids, or NAME=other for anything else.
     orientation
         Which way round the responses are, if they have as many units as trials and no labels.
+    stack
+        What each axis of a stack of ready matrices is, in order, where neither the file nor a table
+        beside it says: subject, time, area, or session (which is averaged).
+    trials_table
+        The table of intervals, or the series of presentations, to read from an NWB file that has
+        several.
+    onset_column
+        The column of the trials that holds each stimulus's onset in seconds, if it is not "onset",
+        or "start_time" in NWB.
+    blank
+        Stimulus ids that stand for no stimulus, such as "omitted". Their trials are left out.
+    block_frames
+        Cut a movie that an NWB file presents frame by frame into blocks of this many frames.
+    series
+        What to read where there is a choice: of an NWB file's series of ROIs, or its "units"; of
+        the folders that Kilosort wrote; or suite2p's "spks".
+    quality
+        Only the sorted units with these labels, such as "good". By default all but "noise".
+    sample_rate
+        In Hz: of Kilosort's spike times, in place of params.py; or of each of suite2p's planes, in
+        place of times.csv.
+    neuropil
+        The share of suite2p's neuropil trace that is subtracted from each cell's.
     """
 
     stimuli: str | os.PathLike[str] | None = None
@@ -60,21 +85,41 @@ class FolderReader:
     variable: Sequence[str] | None = None
     vector: Sequence[str] | None = None
     orientation: Literal["trials-by-units", "units-by-trials"] | None = None
+    stack: Sequence[str] | None = None
+    trials_table: str | None = None
+    onset_column: str | None = None
+    blank: Sequence[str] | None = None
+    block_frames: int | None = None
+    series: Sequence[str] | None = None
+    quality: Sequence[str] | None = None
+    sample_rate: float | None = None
+    neuropil: float = 0.7
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "variable", as_names(self.variable))
-        object.__setattr__(self, "vector", as_names(self.vector))
+        for name in ("variable", "vector", "stack", "blank", "series", "quality"):
+            object.__setattr__(self, name, _as_texts(getattr(self, name)))
+        _require_number("neuropil", self.neuropil, "0 or more, such as 0.7", least=0)
+        if self.sample_rate is not None:
+            _require_number("sample_rate", self.sample_rate, "in Hz, such as 30000", least=1e-9)
+        if self.block_frames is not None:
+            needed = "a whole number, such as 15"
+            _require_number("block_frames", self.block_frames, needed, least=1, kind=Integral)
         parse_vectors(self.vector)
         if self.orientation is not None:
             require_known("orientation", self.orientation, ORIENTATIONS)
 
     @staticmethod
     def matches(path: Path) -> bool:
-        """Whether it is a subject's file, or holds one, or has a folder that does."""
+        """Whether it, or a folder inside, holds a subject's files.
+
+        A single file needs no match: whatever no format claims comes to this reader.
+        """
         with contextlib.suppress(OSError):
-            if not path.is_dir():
-                return bool(file_readers(path))
-            return any(map(matching_readers, [path, *layout.possible_subjects(path)]))
+            folders = [path, *layout.possible_subjects(path)]
+            files = [found[0] for folder in folders for _, found in matching_readers(folder)]
+            if files and all(file.suffix.lower() == ".nwb" for file in files):
+                return not AllenReader.matches(path)
+            return bool(files)
         return False
 
     def read(
@@ -89,13 +134,13 @@ class FolderReader:
         root = path if path.is_dir() else path.parent
         stimulus_folder = self._stimulus_folder(root)
         places, notes = _subject_places(path, stimulus_folder)
-        catalogue = Catalogue(stimulus_folder)
-        streams, hierarchy = _read_areas(layout.find(root, "areas"), catalogue)
+        catalogue = Catalogue(stimulus_folder, self.blank or ())
+        streams, hierarchy = _read_areas(layout.find(root, "areas"), catalogue, self.variable or ())
 
         recorded: dict[str, Recording | Matrices] = {}
         understood = []
         for name, place in _chosen(places, subjects).items():
-            subject = SubjectFolder(name, place, self, catalogue, cache)
+            subject = SubjectFolder(name, place, self, catalogue, cache, root)
             for member, recording in read_subject(subject).items():
                 if member in recorded:
                     raise InputError(f"{path} has two subjects named '{member}'; rename one.")
@@ -114,7 +159,7 @@ class FolderReader:
             streams=streams,
             hierarchy=hierarchy,
             simulated=(root / SIMULATED_MARK).exists(),
-            notes=notes,
+            notes=list(dict.fromkeys(notes)),
             understood=[*understood, *describe_windows(recorded), *catalogue.describe_unused()],
         )
 
@@ -130,6 +175,18 @@ class FolderReader:
         if not folder.is_dir():
             raise InputError(f"The stimuli must be a folder, and {folder} is none.")
         return folder
+
+
+def _as_texts(names: Any) -> list[str] | None:
+    """One name, or one number, stands for a list of one."""
+    if names is None:
+        return None
+    return [str(name) for name in ([names] if isinstance(names, str | Real) else names)]
+
+
+def _require_number(name: str, value: Any, needed: str, *, least: float, kind: Any = Real) -> None:
+    if not (isinstance(value, kind) and least <= value < math.inf):
+        raise InputError(f"{name} must be {needed}, not {value!r}.")
 
 
 def _subject_places(path: Path, stimuli: Path | None) -> tuple[dict[str, Path], list[str]]:
@@ -156,11 +213,13 @@ def _chosen(places: dict[str, Path], subjects: Sequence[str] | None) -> dict[str
     return places
 
 
-def _read_areas(path: Path | None, catalogue: Catalogue) -> tuple[dict[str, str], dict[str, float]]:
+def _read_areas(
+    path: Path | None, catalogue: Catalogue, sheets: Sequence[str]
+) -> tuple[dict[str, str], dict[str, float]]:
     """From areas.csv: each area's stream, and its level in the hierarchy."""
     if not path:
         return {}, {}
-    table = tables.read_table(path, "area")
+    table = tables.read_table(path, "area", sheets)
     areas = [catalogue.area(name) for name in table.text("area")]
     is_first = [areas.index(area) == row for row, area in enumerate(areas)]
     table.require("the area", is_first, "is listed twice")

@@ -13,8 +13,8 @@ from whatwhere._io import tables
 from whatwhere._io.labels import label_name
 from whatwhere._io.tables import Table
 from whatwhere._storage.cache import Cache
-from whatwhere._utils.arrays import FloatArray
-from whatwhere._utils.errors import InputError, some
+from whatwhere._utils.arrays import FloatArray, IntArray
+from whatwhere._utils.errors import InputError, require_known, some
 from whatwhere.datasets.presentation import in_presentation_order, presentation_order
 from whatwhere.datasets.readers.folder import layout, trial_times
 from whatwhere.datasets.readers.folder.catalogue import Catalogue
@@ -28,6 +28,11 @@ type Role = Literal["stimulus", "area"]
 """What a column tells. The option of that name, such as `area_column`, can choose another."""
 
 _UNITS_CHECKED_FOR_COPIES = 256
+_TABLE_CONTENTS = {
+    "trials": "It has a row for each trial, with its stimulus; and for spikes or traces its onset "
+    "in seconds.",
+    "units": "It has a row for each unit, with its area.",
+}
 
 
 @dataclass
@@ -40,6 +45,8 @@ class SubjectFolder:
     options: FolderReader
     catalogue: Catalogue
     cache: Cache
+    root: Path
+    """The data set's folder, or the one that its file lies in."""
     notes: list[str] = field(default_factory=list)
     """For every report."""
     understood: list[str] = field(default_factory=list)
@@ -49,6 +56,11 @@ class SubjectFolder:
     def path(self) -> Path:
         """The folder in which its tables lie."""
         return self.source if self.source.is_dir() else self.source.parent
+
+    @property
+    def is_alone(self) -> bool:
+        """Whether the user named this very file or folder as the data set."""
+        return self.path == self.root
 
     @functools.cached_property
     def trials(self) -> Table:
@@ -70,12 +82,16 @@ class SubjectFolder:
         """The column that has the `role` gets that name."""
         path = layout.find(self.path, stem)
         if path is None:
-            raise layout.missing_file(self.path, f"{stem}.csv")
+            raise InputError(f"{self.path / stem}.csv is missing. {_TABLE_CONTENTS[stem]}")
         key = label_name(self._chosen_column(role) or role)
-        table = tables.read_table(path, key)
+        table = tables.read_table(path, key, self.options.variable or ())
         if not len(table):
             raise InputError(f"{path} has a header but no rows.")
         renamed = {role: f"{role}_unused", key: role}
+        if role == "stimulus" and self.options.onset_column:
+            onset = label_name(self.options.onset_column)
+            require_known(f"column of {path}", onset, table.names)
+            renamed |= {"onset": "onset_unused", onset: "onset"}
         return replace(table, names=[renamed.get(name, name) for name in table.names])
 
     def column_name(
@@ -99,9 +115,18 @@ class SubjectFolder:
         )
 
     def stimuli_of(self, ids: Sequence[str], origin: object) -> list[Stimulus | None]:
-        """Each id's file among the stimuli. An empty id gives None: a trial that is left out."""
-        matched = iter(self.catalogue.files.match([text for text in ids if text], origin))
-        return [next(matched) if text else None for text in ids]
+        """Each id's file among the stimuli. A blank id gives None: a trial that is left out."""
+        return self._without_blanks(self.catalogue.match(ids, origin))
+
+    def _without_blanks(self, shown: Sequence[Stimulus | None]) -> list[Stimulus | None]:
+        names = {stimulus.name for stimulus in shown if stimulus and not stimulus.source}
+        blanks = set(filter(self.catalogue.is_blank, names))
+        return [
+            None if each and each.name in blanks and not each.source else each for each in shown
+        ]
+
+    def _numbers(self, shown: Sequence[Stimulus | None]) -> IntArray:
+        return self.catalogue.number(self._without_blanks(shown))
 
     def unit_table(self) -> pd.DataFrame:
         """units.csv, as `from_responses` and `from_time_course` take it."""
@@ -117,7 +142,7 @@ class SubjectFolder:
 
     def from_responses(self, responses: Responses, units: pd.DataFrame) -> Recording:
         """From (n_trials, n_units) in the order of trials.csv, and a table with a column `area`."""
-        stimulus = self.catalogue.number(self.shown)
+        stimulus = self._numbers(self.shown)
         some_units = responses[:, np.arange(min(len(units), _UNITS_CHECKED_FOR_COPIES))]
         self.notes += trial_times.check_copies(self.trials, stimulus, some_units)
         trials = self.trials.to_frame(without=["stimulus"])
@@ -147,7 +172,20 @@ class SubjectFolder:
         trials = trials.iloc[order]
         shown = [self.shown[row] for row in order]
         responses = time_course.mean(0.0, durations[order])
+        self._check_empty_windows(responses)
         return self._recording(shown, responses, trials, units, time_course)
+
+    def _check_empty_windows(self, responses: Responses) -> None:
+        is_empty = np.isnan(np.asarray(responses)).all(axis=1)
+        if is_empty.mean() > 0.5:
+            raise InputError(
+                f"Most trials of {self.trials.path} hold no sample; onsets and times must both be "
+                "in seconds."
+            )
+        if is_empty.any():
+            self.notes.append(
+                f"{self.name}: {is_empty.sum():,} trials hold no sample and are left out."
+            )
 
     def from_tables(
         self,
@@ -185,7 +223,7 @@ class SubjectFolder:
         areas = [self.catalogue.area(name) for name in units["area"]]
         has_ceiling = "noise_ceiling" in units
         return Recording(
-            stimulus=self.catalogue.number(shown),
+            stimulus=self._numbers(shown),
             responses=responses,
             areas=units_by_area(areas),
             noise_ceiling=units["noise_ceiling"].to_numpy(float, copy=True)

@@ -1,7 +1,9 @@
 """When a folder's trials were shown: their windows in a continuous recording, and copied rows."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -29,13 +31,17 @@ class RecordedSpan:
     sample_seconds: float = 0.0
     """The time between samples; 0 for spikes."""
 
+    @classmethod
+    def of_samples(cls, times: FloatArray) -> Self:
+        return cls(times[0], times[-1], float(np.median(np.diff(times))))
 
-def read_times(path: Path) -> FloatArray:
+
+def read_times(path: Path, sheets: Sequence[str] = ()) -> FloatArray:
     """(n_samples,) each sample's time, rising."""
     try:
-        times = read_table(path, "time").numbers("time")
+        times = read_table(path, "time", sheets).numbers("time")
     except tables.NoHeaderError:
-        readings = read_grid(path).readings(lambda line: False)
+        readings = read_grid(path, sheets).readings(lambda line: False)
         vectors = [reading.values for reading in readings if 1 in reading.values.shape]
         if not vectors:
             raise InputError(f"{path} must have one column, or a column named 'time'.") from None

@@ -1,0 +1,354 @@
+"""What an NWB file says was shown when: by a table of intervals, or by a series of presentations."""
+
+import re
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from whatwhere._io.labels import label_name
+from whatwhere._utils.arrays import FloatArray, IntArray
+from whatwhere._utils.errors import InputError, some
+from whatwhere.datasets.presentation import CLOCKS
+from whatwhere.datasets.readers.folder.subject import SubjectFolder
+from whatwhere.datasets.readers.nwb import images
+from whatwhere.datasets.readers.nwb.files import (
+    LackingError,
+    all_of,
+    column_texts,
+    is_a,
+    plain_columns,
+    sample_times,
+)
+from whatwhere.datasets.stimuli.collect import Stimulus
+from whatwhere.datasets.traces import until_next_onset
+
+_SAME_ONSET_SECONDS = 1e-3
+_SLOWEST_MOVIE_FRAME_SECONDS = 0.11
+_NAMED_LIKE_ONSET = re.compile(
+    r"((vis|visual)_?)?(stim|stimulus|image|movie)_?(on(?!e)|start).*|onset.*"
+)
+
+
+@dataclass(frozen=True)
+class Presentations:
+    """A session's trials, by onset."""
+
+    shown: list[Stimulus | None]
+    trials: pd.DataFrame
+    """With `onset`, `window_start` and `window_stop`."""
+
+    @property
+    def onsets(self) -> FloatArray:
+        return self.trials["onset"].to_numpy()
+
+    @property
+    def durations(self) -> FloatArray:
+        return self.trials["window_stop"].to_numpy()
+
+
+def read_presentations(subject: SubjectFolder, path: Path, nwb: Any) -> Presentations:
+    """From the one table or series that tells stimuli, or the one that the option names."""
+    tables = [each for each in all_of(nwb, "TimeIntervals") if each.name != "invalid_times"]
+    tables = [table for table in tables if len(table)]
+    series = [each for each in nwb.stimulus.values() if is_a(each, "IndexSeries", "ImageSeries")]
+    chosen = _choose(subject, path, tables, series)
+    if is_a(chosen, "TimeIntervals"):
+        origin = f"The table '{chosen.name}' of {path}"
+        shown, trials = _from_table(subject, path, nwb, chosen, series, origin)
+    else:
+        origin = f"The series '{chosen.name}' of {path}"
+        shown, trials = _from_series(subject, path, chosen, tables, origin)
+    return _in_order(subject, path, shown, trials, origin)
+
+
+def _choose(subject: SubjectFolder, path: Path, tables: list[Any], series: list[Any]) -> Any:
+    options = subject.options
+    held = "; ".join(
+        [f"the table {table.name} ({some(table.colnames, 30)})" for table in tables]
+        + [f"the series {each.name}" for each in series]
+    )
+    if options.trials_table:
+        named = [each for each in [*tables, *series] if each.name == options.trials_table]
+        if not named:
+            raise LackingError(
+                f"{path} has no '{options.trials_table}', but {held or 'no trials'}."
+            )
+        return named[0]
+
+    column = options.stimulus_column or "stimulus"
+    fitting = [table for table in tables if label_name(column) in map(label_name, table.colnames)]
+    if not options.stimulus_column:
+        # Images in a series of their own may be a mask or a background while a table has the trials.
+        has_trials = any(table.name != "epochs" for table in tables)
+        usable = [each for each in series if is_a(each, "IndexSeries") or not has_trials]
+        fitting += [each for each in usable if not _table_of(each, fitting, path)]
+    if len(fitting) > 1:
+        raise InputError(
+            f"{path} tells stimuli in each of {some((each.name for each in fitting), 30)}. Name the "
+            "one to read with --trials-table (in Python, trials_table=)."
+        )
+    if fitting:
+        return fitting[0]
+    if not series and all(table.name == "epochs" for table in tables):
+        raise LackingError(
+            f"{path} has no trials: nothing in it tells which stimulus was shown when"
+            f"{f', and it has only {held}' if held else ''}. Put a trials.csv with the columns "
+            "stimulus and onset beside it."
+        )
+    raise LackingError(
+        f"{path} has no trials with a column '{column}', but {held}. Name the column that holds "
+        "the stimulus with --stimulus-column (in Python, stimulus_column=)"
+        f"{', or a series with --trials-table' if series else ''}."
+    )
+
+
+def _series_onsets(series: Any, path: Path) -> FloatArray:
+    n_shown = len(series.data)
+    if is_a(series, "ImageSeries") and series.external_file is not None:
+        n_shown = len(series.external_file)
+    return sample_times(series, n_shown, f"The series '{series.name}' of {path}")
+
+
+def _table_of(series: Any, tables: list[Any], path: Path) -> Any:
+    """The table whose rows begin at the series' onsets: both tell of the same trials."""
+    for table in tables:
+        if is_a(series, "IndexSeries") and len(table) == len(series.data):
+            distances = np.abs(table["start_time"].data[:] - _series_onsets(series, path))
+            if (distances < _SAME_ONSET_SECONDS).all():
+                return table
+    return None
+
+
+def _from_table(
+    subject: SubjectFolder, path: Path, nwb: Any, table: Any, series: list[Any], origin: str
+) -> tuple[list[Stimulus | None], pd.DataFrame]:
+    column = subject.column_name("stimulus", table.colnames, origin)
+    trials = plain_columns(table)
+    onset_column = _onset_column(subject, trials, origin)
+    trials["onset"] = trials[onset_column].astype(float)
+    trials["window_stop"] = trials["stop_time"] - trials["onset"]
+    subject.understood.append(
+        f"{len(trials):,} trials come from the table '{table.name}' of {path.name}: the stimulus from "
+        f"'{column}', and the window from '{onset_column}' to 'stop_time'."
+    )
+    ids = column_texts(table, column, origin)
+    blanks = {
+        text for text in set(ids) if text.lower() == "nan" or subject.catalogue.is_blank(text)
+    }
+    rows = [row for row, text in enumerate(ids) if text not in blanks]
+    if not rows:
+        raise InputError(f"{origin} names no stimulus in its column '{column}'.")
+    twins = [each for each in series if _table_of(each, [table], path)]
+    stimuli = _stimuli_of_rows(subject, path, nwb, ids, rows, twins, origin)
+    shown: list[Stimulus | None] = [None] * len(ids)
+    for row, stimulus in zip(rows, stimuli, strict=True):
+        shown[row] = stimulus
+    if {"start_frame", "stop_frame"} <= set(trials):
+        shown = _with_frame_ranges(shown, trials, origin)
+    return shown, trials.drop(columns=[column, "stimulus"], errors="ignore")
+
+
+def _stimuli_of_rows(
+    subject: SubjectFolder,
+    path: Path,
+    nwb: Any,
+    ids: list[str],
+    rows: list[int],
+    twins: list[Any],
+    origin: str,
+) -> list[Stimulus | None]:
+    """From the folder of stimuli; or else from the file, by name or by a series of the same trials."""
+    named = [ids[row] for row in rows]
+    catalogue = subject.catalogue
+    is_in_folder = (catalogue.files.index.find(named, origin) >= 0).any()
+    if subject.options.stimuli or is_in_folder:
+        return subject.stimuli_of(named, origin)
+    if len(twins) == 1 and _indexed(twins[0]) is not None:
+        frames = images.frames_of(_indexed(twins[0]), path)
+        numbers = _frame_numbers(twins[0])[rows]
+        # The series says which picture was on the screen, whatever the table calls it.
+        if ((numbers >= 0) & (numbers < len(frames))).all():
+            return images.as_stimuli(subject, path, [frames[n] for n in numbers], origin)
+    templates = images.find_templates(images.named_templates(nwb, path), named, origin)
+    if templates:
+        return images.as_stimuli(subject, path, templates, origin)
+    return subject.stimuli_of(named, origin)
+
+
+def _with_frame_ranges(
+    shown: list[Stimulus | None], trials: pd.DataFrame, origin: str
+) -> list[Stimulus | None]:
+    ranges = trials[["start_frame", "stop_frame"]].to_numpy(float)
+    blocks: list[Stimulus | None] = []
+    for stimulus, (start, stop) in zip(shown, ranges, strict=True):
+        if stimulus and not 0 <= start < stop:
+            raise InputError(
+                f"{origin} has a start_frame of {start:g} with a stop_frame of {stop:g}; it must be "
+                "0 or more, and below that."
+            )
+        blocks.append(stimulus and replace(stimulus, start=int(start), stop=int(stop)))
+    return blocks
+
+
+def _onset_column(subject: SubjectFolder, trials: pd.DataFrame, origin: str) -> str:
+    """A trial often begins with fixation, and another column then has the stimulus's onset."""
+    numbers = trials.select_dtypes("number")
+    chosen = subject.options.onset_column
+    if chosen:
+        spelled = {label_name(name): name for name in numbers}
+        if label_name(chosen) not in spelled:
+            raise InputError(
+                f"{origin} has no column of numbers '{chosen}', but {some(numbers, 30)}."
+            )
+        return spelled[label_name(chosen)]
+    for name in numbers:
+        is_inside = numbers[name].between(
+            trials["start_time"] + _SAME_ONSET_SECONDS, trials["stop_time"]
+        )
+        if _NAMED_LIKE_ONSET.fullmatch(label_name(name)) and is_inside.mean() > 0.5:
+            raise InputError(
+                f"{origin} has '{name}', which falls after each start_time. Say which is the "
+                f"stimulus's onset: --onset-column {name} or --onset-column start_time (in Python, "
+                "onset_column=)."
+            )
+    return "start_time"
+
+
+def _indexed(series: Any) -> Any:
+    """The container whose images a series presents, or None."""
+    if is_a(series, "ImageSeries"):
+        return series
+    return series.indexed_timeseries if series.indexed_images is None else series.indexed_images
+
+
+def _frame_numbers(series: Any) -> IntArray:
+    return np.asarray(series.data[:], np.int64)
+
+
+def _from_series(
+    subject: SubjectFolder, path: Path, series: Any, tables: list[Any], origin: str
+) -> tuple[list[Stimulus | None], pd.DataFrame]:
+    container = _indexed(series)
+    if container is None:
+        raise InputError(f"{origin} is linked to no images; choose a table with --trials-table.")
+    frames = images.frames_of(container, path)
+    onsets = _series_onsets(series, path)
+    numbers = np.arange(len(frames)) if container is series else _frame_numbers(series)
+    is_frame = (numbers >= 0) & (numbers < len(frames))
+    unknown = [
+        str(n) for n in np.unique(numbers[~is_frame]) if not subject.catalogue.is_blank(str(n))
+    ]
+    if unknown:
+        raise InputError(
+            f"{origin} presents the images {some(unknown)}, but '{container.name}' has only "
+            f"{len(frames):,}, counted from 0. If a number stands for no stimulus, name it with --blank."
+        )
+    table = _table_of(series, tables, path)
+    trials = pd.DataFrame(index=range(len(onsets))) if table is None else plain_columns(table)
+    trials["onset"] = onsets
+    trials["window_stop"] = np.nan if table is None else trials["stop_time"] - onsets
+    until = "the next onset" if table is None else f"the stop_time of '{table.name}'"
+    subject.understood.append(
+        f"{len(trials):,} presentations of '{container.name}' come from the series '{series.name}' "
+        f"of {path.name}, each lasting until {until}."
+    )
+    numbers = np.where(is_frame, numbers, -1)
+    if _is_movie(numbers, onsets) or (subject.options.block_frames and container is not series):
+        return _movie_blocks(subject, path, container, numbers, onsets, origin)
+    stimuli = iter(images.as_stimuli(subject, path, [frames[n] for n in numbers[is_frame]], origin))
+    return [next(stimuli) if is_shown else None for is_shown in is_frame], trials
+
+
+def _is_movie(numbers: IntArray, onsets: FloatArray) -> bool:
+    if len(numbers) < 2:
+        return False
+    is_quick = np.median(np.diff(onsets)) < _SLOWEST_MOVIE_FRAME_SECONDS
+    return bool(is_quick and np.isin(np.diff(numbers), (0, 1)).mean() > 0.8)
+
+
+def _movie_blocks(
+    subject: SubjectFolder,
+    path: Path,
+    movie: Any,
+    numbers: IntArray,
+    onsets: FloatArray,
+    origin: str,
+) -> tuple[list[Stimulus | None], pd.DataFrame]:
+    """A trial is a block of frames that was shown whole. Blocks keep the statistics for movies."""
+    size = subject.options.block_frames
+    if not size:
+        raise InputError(
+            f"{origin} presents a movie frame by frame. Say how many frames make one stimulus, as in "
+            "--block-frames 15 (in Python, block_frames=15)."
+        )
+    frames = images.frames_of(movie, path)
+    if not all(frame.frames for frame in frames):
+        raise InputError(f"{origin} presents external files, which cannot be joined into blocks.")
+    is_new_frame = np.diff(numbers, prepend=-2) != 0
+    rate = 1 / np.median(np.diff(onsets[is_new_frame]))
+    # Rounded, so that sessions with slightly different clocks agree on the movie.
+    clip = images.as_clip(movie.name, frames, float(f"{rate:.3g}"))
+    whole = images.as_stimuli(subject, path, [clip], origin)[0]
+    assert whole
+
+    blocks = numbers // size
+    begins = (np.diff(blocks, prepend=-2) != 0) | (np.diff(numbers, prepend=-1) < 0)
+    first = np.flatnonzero(begins)
+    last = np.append(first[1:], len(numbers)) - 1
+    is_whole = (
+        (numbers[first] % size == 0) & (numbers[last] % size == size - 1) & (blocks[first] >= 0)
+    )
+    first = first[is_whole]
+    ends = (onsets + until_next_onset(onsets))[last[is_whole]]
+    starts = numbers[first].tolist()
+    subject.understood.append(f"They are cut into {len(first):,} blocks of {size} frames.")
+    trials = pd.DataFrame({"onset": onsets[first], "window_stop": ends - onsets[first]})
+    return [replace(whole, start=start, stop=start + size) for start in starts], trials
+
+
+def _in_order(
+    subject: SubjectFolder,
+    path: Path,
+    shown: list[Stimulus | None],
+    trials: pd.DataFrame,
+    origin: str,
+) -> Presentations:
+    """Trials without an onset are dropped, and those without a stop last until the next."""
+    timed = trials[np.isfinite(trials["onset"])].sort_values("onset", kind="stable")
+    if timed.empty:
+        raise InputError(f"{origin} has no whole trial with an onset.")
+    if len(timed) < len(trials):
+        subject.notes.append(
+            f"{path.name}: {len(trials) - len(timed):,} trials have no onset and are left out."
+        )
+    onsets = timed["onset"].to_numpy()
+    repeated = onsets[1:][np.diff(onsets) == 0]
+    if len(repeated):
+        raise InputError(
+            f"{origin} has several trials that begin at {some(np.unique(repeated), 3)} s. Each needs "
+            "one row; if another column has their onsets, name it with --onset-column."
+        )
+    durations = timed["window_stop"].to_numpy(float)
+    if (durations < 0).any():
+        raise InputError(
+            f"{origin} has a trial that stops before its onset, {onsets[durations < 0][0]:g} s."
+        )
+    has_stop = np.isfinite(durations) & (durations > 0)
+    durations = np.where(has_stop, durations, until_next_onset(onsets))
+    if np.isnan(durations).any():
+        raise InputError(f"{origin} has only one trial, and no time at which it stops.")
+    # All times of a file are on one clock. A "run" that is not a stretch of it means something else.
+    others = [name for name in CLOCKS if name in timed and not _is_in_stretches(timed[name])]
+    timed = timed.rename(columns={name: f"{name}_in_file" for name in others})
+    return Presentations(
+        [shown[row] for row in timed.index],
+        timed.assign(window_start=0.0, window_stop=durations).reset_index(drop=True),
+    )
+
+
+def _is_in_stretches(column: pd.Series) -> bool:
+    codes, _ = pd.factorize(column)
+    return bool((np.diff(codes) >= 0).all())

@@ -1,0 +1,188 @@
+"""One NWB file: its activity, cut into its trials."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from whatwhere._io.labelled_arrays import as_texts
+from whatwhere._utils.arrays import FloatArray
+from whatwhere._utils.errors import InputError, some
+from whatwhere.datasets.combined import Gaps, WithGaps, between
+from whatwhere.datasets.readers.folder import layout, trial_times
+from whatwhere.datasets.readers.folder.subject import SubjectFolder
+from whatwhere.datasets.readers.folder.trial_times import RecordedSpan
+from whatwhere.datasets.readers.folder.unit_list import ONE_AREA, accepted_units
+from whatwhere.datasets.readers.nwb.activity import Activity
+from whatwhere.datasets.readers.nwb.files import LackingError, all_of, open_nwb
+from whatwhere.datasets.readers.nwb.imaging import are_of_different_cells, read_rois, series_name
+from whatwhere.datasets.readers.nwb.presentations import Presentations, read_presentations
+from whatwhere.datasets.readers.nwb.units import read_units
+from whatwhere.datasets.recording import TimeCourse
+
+_SLIVER = 1 / 500
+"""Trials in seconds span a thousandth, at most, of a recording in milliseconds."""
+_RAREST_SPIKES_HZ = 0.1
+
+
+@dataclass(frozen=True)
+class Session:
+    path: Path
+    subject_id: str
+    began: tuple[float, str]
+    """The time at which it began, and its id."""
+    presentations: Presentations
+    units: pd.DataFrame
+    time_course: TimeCourse
+    responses: FloatArray
+    """(n_trials, n_units)"""
+
+
+def read_session(subject: SubjectFolder, path: Path, *, has_tables: bool) -> Session:
+    """With `has_tables`, the folder's trials.csv and units.csv stand in for what the file lacks."""
+    with open_nwb(path) as nwb:
+        activity = _read_activity(subject, path, nwb)
+        has_trials = has_tables and layout.has_table(subject.path, "trials")
+        try:
+            presentations = read_presentations(subject, path, nwb)
+            if has_trials:
+                subject.notes.append(f"{path.name} has its own trials, so trials.csv is not read.")
+        except LackingError:
+            if not has_trials:
+                raise
+            presentations = _listed_presentations(subject, activity)
+        gaps = [*activity.gaps, *_invalid_times(nwb)]
+        subject_id = as_texts([getattr(nwb.subject, "subject_id", None)])[0].strip()
+        began = (nwb.session_start_time.timestamp(), str(nwb.session_id or ""))
+
+    onsets = presentations.onsets
+    span = activity.span(onsets)
+    gaps += _outside_recording(presentations, span, path)
+    time_course = activity.around(onsets)
+    if gaps:
+        time_course = WithGaps(time_course, onsets, gaps)
+    responses = np.asarray(time_course.mean(0.0, presentations.durations))
+    _check_responses(subject, path, responses, presentations, span)
+    has_units = has_tables and layout.has_table(subject.path, "units")
+    units = _with_areas(subject, path, activity, has_table=has_units)
+    return Session(path, subject_id, began, presentations, units, time_course, responses)
+
+
+def _read_activity(subject: SubjectFolder, path: Path, nwb: Any) -> Activity:
+    """The one table of units, or the series of ROIs that are of different cells."""
+    tables = [each for each in all_of(nwb, "Units") if "spike_times" in each.colnames and len(each)]
+    series = all_of(nwb, "RoiResponseSeries")
+    names = [*(table.name for table in tables), *map(series_name, series)]
+    if not names:
+        held = [*nwb.acquisition, *nwb.processing, *(["units"] if nwb.units is not None else [])]
+        raise LackingError(
+            f"{path} has neither units with spike times nor a RoiResponseSeries, but "
+            f"{some(held, 20) or 'no recordings at all'}. Sort its spikes, or segment its cells, first."
+        )
+    wanted = set(subject.options.series or ())
+    if wanted:
+        tables = [table for table in tables if table.name in wanted]
+        series = [
+            each for each in series if wanted & {each.name, each.parent.name, series_name(each)}
+        ]
+        if not tables and not series:
+            raise LackingError(
+                f"{path} has no series {some(sorted(wanted))}, but {some(names, 30)}."
+            )
+    if len(tables) == 1 and not series:
+        return read_units(subject, path, nwb, tables[0])
+    if not tables and are_of_different_cells(series):
+        return read_rois(subject, path, series)
+    raise InputError(
+        f"{path} holds several signals: {some(names, 30)}. Name the one to read with --series (in "
+        "Python, series=); the part before the slash takes all its planes."
+    )
+
+
+def _listed_presentations(subject: SubjectFolder, activity: Activity) -> Presentations:
+    table = subject.trials
+    span = activity.span(table.numbers("onset"))
+    onsets, durations, notes = trial_times.read_windows(table, span)
+    subject.notes += notes
+    subject.understood.append(f"{len(table):,} trials come from {table.path.name}.")
+    trials = table.to_frame(without=["stimulus"])
+    trials = trials.assign(onset=onsets, window_start=0.0, window_stop=durations)
+    order = np.argsort(onsets)
+    shown = [subject.shown[row] for row in order]
+    return Presentations(list(shown), trials.iloc[order].reset_index(drop=True))
+
+
+def _invalid_times(nwb: Any) -> list[Gaps]:
+    table = nwb.invalid_times
+    if table is None or not len(table):
+        return []
+    intervals = np.column_stack([table["start_time"].data[:], table["stop_time"].data[:]])
+    return [Gaps(np.where(np.isnan(intervals), [-np.inf, np.inf], intervals), slice(None))]
+
+
+def _outside_recording(presentations: Presentations, span: RecordedSpan, path: Path) -> list[Gaps]:
+    """Trials before the first spike or after the last were not recorded. Traces show that as NaN."""
+    onsets = presentations.onsets
+    is_outside = (onsets + presentations.durations < span.start) | (onsets > span.stop)
+    if is_outside.mean() > 0.5:
+        raise InputError(
+            f"The trials of {path} run from {onsets[0]:g} to {onsets[-1]:g} s, mostly outside its "
+            f"recording ({span.start:g} to {span.stop:g} s). Both must be in seconds, on one clock."
+        )
+    if span.sample_seconds or not is_outside.any():
+        return []
+    margin = np.median(presentations.durations)
+    return [Gaps(between(np.array([[span.start - margin, span.stop + margin]])), slice(None))]
+
+
+def _check_responses(
+    subject: SubjectFolder,
+    path: Path,
+    responses: FloatArray,
+    presentations: Presentations,
+    span: RecordedSpan,
+) -> None:
+    is_empty = np.isnan(responses[:, 0])
+    is_empty[is_empty] = np.isnan(responses[is_empty]).all(axis=1)
+    if is_empty.all() or (span.sample_seconds and is_empty.mean() > 0.5):
+        raise InputError(
+            f"Most trials of {path} hold no valid sample, or no time in which a unit was observed. "
+            f"They last {np.median(presentations.durations):.3g} s; all times must be in seconds."
+        )
+    if is_empty.any():
+        subject.notes.append(
+            f"{path.name}: {is_empty.sum():,} of {len(is_empty):,} trials reach into a time that is "
+            "invalid or was not recorded, and are left out."
+        )
+    trials_seconds = np.ptp(presentations.onsets) + presentations.durations[-1]
+    is_sliver = trials_seconds < _SLIVER * (span.stop - span.start)
+    if is_sliver and not span.sample_seconds and np.nanmean(responses) < _RAREST_SPIKES_HZ:
+        raise InputError(
+            f"The trials of {path} span {trials_seconds:g} s and hold almost no spike, while its "
+            f"spike times reach {span.stop:g}. They must be in seconds, not milliseconds or samples."
+        )
+
+
+def _with_areas(
+    subject: SubjectFolder, path: Path, activity: Activity, *, has_table: bool
+) -> pd.DataFrame:
+    units = activity.units
+    has_area = units["area"] != ""
+    if has_area.any():
+        if has_table:
+            subject.notes.append(f"{path.name} has its own areas, so units.csv is not read.")
+        if not has_area.all():
+            subject.notes.append(
+                f"{path.name}: {np.sum(~has_area):,} of {len(units):,} units have no area, or "
+                "electrodes in several, and are left out."
+            )
+        return units
+    if has_table:
+        return units.assign(**accepted_units(subject, activity.found))
+    subject.notes.append(
+        f"{path.name} gives no unit one location, so all are in the area '{ONE_AREA}'. To tell them "
+        f"apart, name a column with --area-column: it has {some(activity.columns, 30)}."
+    )
+    return units.assign(area=ONE_AREA)
