@@ -50,5 +50,11 @@ def _set_up_process() -> None:
     # The libraries make many objects as they load, and looking through them for cycles, then and
     # again at exit, slows a short command.
     gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
+    atexit.register(_skip_last_collection)
     allow_memory_reuse()
+
+
+def _skip_last_collection() -> None:
+    # Triton would list each of its objects that was not collected as a leak.
+    if "triton" not in sys.modules:
+        gc.freeze()
