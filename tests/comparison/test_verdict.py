@@ -26,7 +26,7 @@ AREAS = ["V1", "IT"]
         ({"a": [0.2, 0.0]}, "a scores above chance in V1."),
         (
             {"a": [0.2, 0.2], "untrained:a": [0.1, 0.1]},
-            "a wins in V1 and IT; training helped throughout.",
+            "a wins in V1 and IT; training helped in both areas.",
         ),
         (
             {"a": [0.1, 0.1], "untrained:a": [0.1, 0.1]},
@@ -63,7 +63,7 @@ def test_the_verdict(scores, expected):
 def test_with_a_reference_no_winner_is_named_over_models_it_was_not_tested_against():
     result = comparison({"a": [0.3, 0.1], "b": [0.2, 0.1], "c": [0.1, 0.1]}, AREAS, reference="c")
     assert result.finding == "2 of 2 models beat c in V1."
-    assert by_area(Standings(result))["against the reference"][0].startswith("a and b ahead")
+    assert by_area(Standings(result))["against the reference"][0] == "2 ahead"
 
 
 @pytest.mark.parametrize("seed", range(12))

@@ -161,7 +161,7 @@ def test_the_main_figure_marks_winners_twins_seeds_and_both_bounds_of_the_ceilin
         "reliably below the highest": [0.1],
         "untrained twin": [0.05],
         "a seed": pytest.approx([0.05, 0.15]),
-        "training helped": pytest.approx([1.035]),
+        "training helped": [0.2],
     }
     assert marks_of(it)["highest, or not reliably below it"] == [0.1, 0.11]
     assert "training helped" not in marks_of(it)

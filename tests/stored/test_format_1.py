@@ -19,6 +19,13 @@ import whatwhere as ww
 ARCHIVE = Path(__file__).with_name("format-1.tar.xz")
 with tarfile.open(ARCHIVE) as _archive:
     EXPECTED = json.load(_archive.extractfile("expected.json"))
+VERDICTS = {
+    "rsa": "On simulated data: No clear winner in any of 5 areas.",
+    "encoding": "On simulated data: The data are too few to test one model against another.",
+    "paper": "On simulated data: By the paper's protocol, the top score is 0.11 (r in VISpm); "
+    "nothing is tested.",
+}
+"""A comparison's finding has since become one line."""
 
 
 @pytest.fixture(scope="module")
@@ -41,7 +48,7 @@ def test_a_result_opens_whole_and_gives_a_report(name, stored, tmp_path):
         numbers = values.select_dtypes("number")
         assert len(values) == len(written)
         np.testing.assert_allclose(numbers, written[numbers.columns].astype(float))
-    assert result.finding == EXPECTED["findings"][name]
+    assert result.finding == (EXPECTED["findings"] | VERDICTS)[name]
     assert result.finding in html.unescape(result._repr_html_())
     if name != "study":
         assert "Methods" in result.save(tmp_path).read_text("utf-8")

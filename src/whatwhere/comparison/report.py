@@ -54,7 +54,7 @@ def _answer(result: Result, standings: Standings) -> Iterator[Section]:
         "Area by area",
         _statement_caption(standings),
         table=by_area(standings),
-        folded=False,
+        in_words=True,
         part_of=_MAIN,
     )
     n_snapshots = sum(map(len, standings.runs().values()))
@@ -121,6 +121,8 @@ def _main_caption(result: Result, standings: Standings) -> str:
             f"Reliable means an adjusted p of {ALPHA} or less in a paired test, which can hold "
             "where intervals overlap."
         )
+    if standings.twin_of and not main_figure.is_grid(n_shown, len(standings.areas)):
+        sentences.append("An arrow leads from a twin to its network where they differ reliably.")
     if n_shown < n_models:
         sentences.append(
             f"Of {n_models:,} models, the {n_shown} that are named are the best, with any "

@@ -276,3 +276,5 @@ def _inference_references(result: Result) -> Iterator[str]:
         yield references.HARRIS
     if result.tables["contrasts"]["p"].notna().any():
         yield references.BENJAMINI
+    if "seeds" in result.tables and result.tables["summary"]["low"].notna().any():
+        yield references.BANERJEE

@@ -73,6 +73,7 @@ def write_page(result: Result, chapters: Sequence[Chapter], folder: Path) -> Non
         opening=opening,
         record=result.record,
         chapters=contents,
+        open_rows=_OPEN_ROWS,
         css=_read_asset("page.css"),
         script=script,
         script_hash=_base64(hashlib.sha256(script.encode()).digest()),
@@ -116,11 +117,8 @@ def _sections(chapter: Chapter, folder: Path) -> Iterator[dict[str, Any]]:
         if chapter.show and not {section.title, section.part_of} & set(chapter.show):
             continue
         table = None
-        folded = section.folded
         if section.table is not None and len(section.table):
             table = table_cells(section.table, _PAGE_ROWS)
-            if folded is None:
-                folded = table.n_rows > _OPEN_ROWS
         image = None
         if section.figure:
             name, draw_figure = section.figure
@@ -140,7 +138,7 @@ def _sections(chapter: Chapter, folder: Path) -> Iterator[dict[str, Any]]:
                 "text": section.text,
                 "lines": section.lines,
                 "table": table,
-                "folded": folded,
+                "in_words": section.in_words,
                 "image": image,
             }
 

@@ -31,8 +31,8 @@ class Section:
     """Writes other files into the output folder."""
     lines: Sequence[str] = ()
     """Shown as a list."""
-    folded: bool | None = None
-    """Whether the table starts folded. By default a long one does."""
+    in_words: bool = False
+    """Whether the table is one to read through. It never folds, and a phone shows it as a list."""
     part_of: str = ""
     """The title of another section. A study that shows that one shows this one too."""
 

@@ -7,9 +7,12 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from whatwhere._utils import references
+from whatwhere.comparison.rsa.text import distance_text
+from whatwhere.comparison.text import window_sentences
 from whatwhere.results import style
-from whatwhere.results.parts import Methods, Section, counted, in_words
+from whatwhere.results.parts import Methods, Section, counted, few_in_words
 from whatwhere.results.result import Result
+from whatwhere.stats.distance import CORRELATION
 
 _MAX_AREAS_WITH_NUMBERS = 16
 
@@ -22,7 +25,7 @@ def finding(result: Result) -> str:
         return "No two areas share enough stimuli to be compared."
     settings = result.record["settings"]
     top = pairs.loc[pairs["score"].idxmax()]
-    score = f"{style.METRIC_LABELS[settings['metric']]} {top['score']:.2f}"
+    score = f"{style.metric_label(settings)} {top['score']:.2f}"
     clauses = [f"{top['area_a']} and {top['area_b']} are the most alike ({score})"]
 
     summary = result.tables["summary"]
@@ -30,7 +33,7 @@ def finding(result: Result) -> str:
     for stream, column in (("ventral", "v_score"), ("dorsal", "d_score")):
         closer = others.loc[others[column] > 0.5, "area"]
         if len(closer):
-            clauses.append(f"closer to {settings[stream]}: {in_words(closer)}")
+            clauses.append(f"closer to {settings[stream]}: {few_in_words(closer, 4)}")
     return "; ".join(clauses) + "."
 
 
@@ -79,15 +82,16 @@ def methods(result: Result) -> Methods:
     areas = "simulated areas" if dataset["simulated"] else "areas"
     subjects = counted(len(dataset["subjects"]), "subject")
     stimuli = counted(dataset["n_stimuli"], "stimulus", "stimuli")
+    distance = distance_text(settings.get("distance", CORRELATION))
+    preparation = " ".join([*window_sentences(dataset), distance.text])
     text = (
         f"We compared {areas} ({subjects}, {stimuli}) by representational similarity analysis "
         f"(Kriegeskorte et al., 2008), using whatwhere {record['versions']['whatwhere']} with "
-        f"seed {record['seed']}. Repeats were averaged, each unit was centred across stimuli, and "
-        "each pair of stimuli was compared by Pearson's correlation. Matrices were compared by "
-        f"{style.METRIC_LABELS[settings['metric']]}, within subjects where any had both areas, "
+        f"seed {record['seed']}. {preparation} Matrices were compared by "
+        f"{style.metric_label(settings)}, within subjects where any had both areas, "
         "and otherwise between subjects."
     )
-    cited = [references.KRIEGESKORTE, *dataset["citations"]]
+    cited = [references.KRIEGESKORTE, *distance.references, *dataset["citations"]]
     if result.tables["summary"]["v_score"].notna().any():
         text += (
             f" An area's V-score is its similarity to {settings['ventral']} over the sum of its "
@@ -116,7 +120,7 @@ def _draw_matrix(result: Result, column: str) -> Figure:
     ax.set_xticks(range(len(areas)), areas, rotation=45, ha="right")
     ax.set_yticks(range(len(areas)), areas)
     ax.spines[:].set_visible(False)
-    label = style.METRIC_LABELS[result.record["settings"]["metric"]]
+    label = style.metric_label(result.record["settings"])
     figure.colorbar(image, shrink=0.8, label=label)
     return figure
 

@@ -69,7 +69,7 @@ def time_course(result: Result, *, areas: Sequence[str] | None = None) -> Figure
     subjects = list(table.groupby("subject", sort=False))
     measures = {"response": "Mean response"}
     if table["reliability"].notna().any():
-        measures["reliability"] = "Single trials' correlation"
+        measures["reliability"] = "Reliability (r)"
     figure = Figure((style.PAGE_WIDTH, 0.6 + 1.5 * len(subjects)), layout="constrained")
     grid = figure.subplots(len(subjects), len(measures), squeeze=False)
     colours = style.colours(areas)

@@ -104,9 +104,9 @@ class _Layout:
             per_row = 4
         n_bands = math.ceil(len(self.panels) / per_row)
         n_columns = math.ceil(len(self.panels) / n_bands)
-        row_height = 0.33 if self.has_twins or self.has_subjects else 0.24
+        row_height = 0.38 if self.has_twins or self.has_subjects else 0.24
         if len(labels) * n_bands > 12:
-            row_height *= 0.62
+            row_height *= 0.56 if self.has_twins else 0.62
         width = style.PAGE_WIDTH if n_columns > 1 else 5.4
         height = n_bands * (row_height * len(labels) + 0.5) + (1.0 if narrow else 0.6)
         figure = Figure((style.PHONE_WIDTH if narrow else width, height), layout="constrained")

@@ -7,6 +7,7 @@ import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
+from matplotlib.markers import CARETLEFT, CARETRIGHT
 
 from whatwhere.comparison.reporting.scale import Scale
 from whatwhere.comparison.reporting.standings import Outcome, Standings
@@ -15,7 +16,7 @@ from whatwhere.results.result import Result
 
 WINNER = "reliably ahead of all others"
 _WINNING_TWIN = "twin ahead of all others"
-_TWIN_OFFSET = 0.19
+_TWIN_OFFSET = 0.24
 """In rows: a network lies this far above the middle of its row, and its twin as far below."""
 _DARK = "#333333"
 _TOP_BLUE = "#00568a"
@@ -26,7 +27,7 @@ _STANDINGS: dict[str, dict[str, Any]] = {
     "highest, or not reliably below it": {"marker": "o", "markersize": 5.5, "color": _TOP_BLUE},
     "reliably below the highest": {"marker": "s", "markersize": 4.2, "color": style.PALE_BLUE},
     "reliably above the reference": {"marker": "D", "markersize": 4.6, "color": style.VERMILION},
-    "the reference": {"marker": "o", "markersize": 5.5, "color": "black"},
+    "the reference": {"marker": "X", "markersize": 5.5, "color": "black", "mew": 0},
     "not reliably different": {"marker": "o", "markersize": 5, "color": _TOP_BLUE},
     "reliably below the reference": {"marker": "s", "markersize": 4.2, "color": style.PALE_BLUE},
     "score": {"marker": "o", "markersize": 5, "color": _DARK},
@@ -44,8 +45,8 @@ _TICK = {"marker": "|", "markeredgewidth": 0.6}
 _OTHERS: dict[str, dict[str, Any]] = {
     "untrained twin": {"marker": "o", "markersize": 4, "color": style.GREY, "mfc": "white"},
     _WINNING_TWIN: {**_STANDINGS[WINNER], "mfc": "white", "markeredgewidth": 0.7},
-    "training helped": {"marker": "^", "markersize": 4.2, "color": "#007a58"},
-    "training hurt": {"marker": "v", "markersize": 4.2, "color": "#b5487f"},
+    "training helped": {"marker": CARETRIGHT, "markersize": 4.5, "color": "#007a58"},
+    "training hurt": {"marker": CARETLEFT, "markersize": 4.5, "color": "#b5487f"},
     "a seed": {**_TICK, "markersize": 7, "color": "black"},
     "a subject": {"marker": "o", "markersize": 1.8, "color": "#8c8c8c", "markeredgewidth": 0},
     "another model": {**_TICK, "markersize": 6, "color": style.GREY},
@@ -76,7 +77,7 @@ def standing(standings: Standings, area: str, model: str) -> str:
 def legend_entries(labels: set[str]) -> dict[str, Artist]:
     """Give the legend's entries for the marks that were drawn."""
     return {
-        label: Line2D([], [], linestyle="none", **mark)
+        label: Line2D([], [], linewidth=0.8 if label in _TRAINING.values() else 0, **mark)
         for label, mark in MARKS.items()
         if label in labels
     }
@@ -100,11 +101,18 @@ class Panel:
             self._add_score(
                 _WINNING_TWIN if has_won else "untrained twin", area, twin, y + _TWIN_OFFSET
             )
+            self._add_training(area, model, twin, y + 0.03)
             y -= _TWIN_OFFSET
         self._add_score(standing(self._standings, area, model), area, model, y)
-        effect = _TRAINING.get(self._standings.training(area, model))
-        if effect:
-            self._points[effect].append((1, y))
+
+    def _add_training(self, area: str, model: str, twin: str, y: float) -> None:
+        """Draw an arrow from the twin's score to the network's, if they differ reliably."""
+        label = _TRAINING.get(self._standings.training(area, model))
+        if label:
+            before = self._standings.rows[twin, area][self._scale.column]
+            after = self._standings.rows[model, area][self._scale.column]
+            self._intervals[label].append((y, before, after))
+            self._points[label].append((after, y))
 
     def add_subjects(self, area: str, model: str, y: float) -> None:
         """Mark each subject's score, a little under the model's interval."""
@@ -140,14 +148,11 @@ class Panel:
         """Draw what was gathered, and give the labels of those marks."""
         for label, intervals in self._intervals.items():
             y, low, high = np.transpose(intervals)
-            width = 0.8 if label == "untrained twin" else 1.3
+            width = 1.3 if label in _STANDINGS else 0.8
             ax.hlines(y, low, high, color=MARKS[label]["color"], linewidth=width, zorder=2)
         for label, points in self._points.items():
-            x, y = np.transpose(points)
-            placing: dict[str, Any] = {"zorder": 4 if label in self._intervals else 3}
-            if label in _TRAINING.values():
-                # In the margin, on the panel's right.
-                x = x + 0.035
-                placing = {"transform": ax.get_yaxis_transform(), "clip_on": False}
-            ax.plot(x, y, linestyle="none", label=label, **MARKS[label], **placing)
+            zorder = 4 if label in _STANDINGS else 3
+            ax.plot(
+                *np.transpose(points), linestyle="none", label=label, zorder=zorder, **MARKS[label]
+            )
         return set(self._points)

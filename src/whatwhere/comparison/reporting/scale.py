@@ -56,7 +56,7 @@ class Scale:
         if pd.isna(lower):
             return {}
         if not pd.isna(upper):
-            return {"noise ceiling, lower to upper bound": Patch(**CEILING_BAND)}
+            return {"noise ceiling, both bounds": Patch(**CEILING_BAND)}
         is_bound = self._areas.loc[area, "ceiling_kind"] == BETWEEN_SUBJECTS
         label = "noise ceiling, lower bound" if is_bound else "noise ceiling"
         return {label: Line2D([], [], **CEILING_LINE)}

@@ -75,6 +75,13 @@ class Standings:
         found = [other for other in others if self.outcome(area, model, other) is outcome]
         return sorted(found, key=lambda other: -self.rows[other, area]["score"])
 
+    def against_reference(self, area: str, outcome: Outcome) -> list[str]:
+        """List the models, twins aside, that have this `outcome` against the reference."""
+        models = self.without_twins()
+        return [
+            name for name in models if self.outcome(area, name, self.reference or "") is outcome
+        ]
+
     def winner(self, area: str) -> str | None:
         """Give the model that is above chance and reliably ahead of every other, if there is one."""
         best = self.best.get(area)

@@ -7,10 +7,15 @@ import pandas as pd
 from whatwhere._utils.errors import some
 from whatwhere.comparison.reporting.standings import Outcome, Standings
 from whatwhere.comparison.reporting.verdict import clearest_interaction
-from whatwhere.comparison.text import describe_sample, models_with_ties
+from whatwhere.comparison.text import describe_sample, models_with_ties, window_sentences
 from whatwhere.results.parts import ALPHA, counted, few_in_words, in_words, p_value
 from whatwhere.results.result import Result
 
+_REFERENCE_WORDS = {
+    Outcome.AHEAD: "ahead",
+    Outcome.LEVEL: "not reliably different",
+    Outcome.BEHIND: "behind",
+}
 _TRAINING_WORDS = {
     Outcome.AHEAD: "helped",
     Outcome.BEHIND: "hurt",
@@ -28,6 +33,10 @@ def overview(result: Result) -> Iterator[str]:
         models += f" and {counted(n_twins, 'untrained twin')}"
     areas = counted(len(standings.areas), "area")
     yield f"{models} against {areas} ({describe_sample(result)})."
+    if len(result.record["dataset"].get("windows", [])) == 1:
+        yield from window_sentences(result.record["dataset"])
+    if standings.reference:
+        yield f"The reference is {standings.reference}."
 
     interaction = clearest_interaction(result)
     if interaction is None:
@@ -67,7 +76,7 @@ def by_area(standings: Standings) -> pd.DataFrame:
         if len(standings.models) == 1:
             row["against chance"] = _chance_words(standings, area, best)
         elif standings.reference:
-            row["against the reference"] = _reference_words(standings, area, standings.reference)
+            row["against the reference"] = _reference_words(standings, area)
         else:
             row["its lead"] = _lead_words(standings, area, best)
         if standings.trained():
@@ -98,14 +107,15 @@ def _lead_words(standings: Standings, area: str, best: str) -> str:
     return f"not reliable over {few_in_words(level)}"
 
 
-def _reference_words(standings: Standings, area: str, reference: str) -> str:
-    ahead = standings.others_where(area, reference, Outcome.BEHIND)
-    n_level = len(standings.others_where(area, reference, Outcome.LEVEL))
-    n_behind = len(standings.others_where(area, reference, Outcome.AHEAD))
-    if not (ahead or n_level or n_behind):
-        return "not tested"
-    who = few_in_words(ahead) if ahead else "none"
-    return f"{who} ahead; {n_level} not reliably different; {n_behind} behind"
+def _reference_words(standings: Standings, area: str) -> str:
+    parts = []
+    for outcome, words in _REFERENCE_WORDS.items():
+        models = standings.against_reference(area, outcome)
+        if len(models) == 1:
+            parts.append(f"{models[0]} {words}")
+        elif models:
+            parts.append(f"{len(models)} {words}")
+    return "; ".join(parts) or "not tested"
 
 
 def _training_words(standings: Standings, area: str) -> str:

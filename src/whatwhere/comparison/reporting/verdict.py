@@ -45,7 +45,7 @@ def _models_clause(result: Result, standings: Standings) -> Iterator[str]:
         yield "There are too few stimuli for a held-out score"
     elif not method.held_out:
         for top in _top_score(standings):
-            yield f"{method.preface}, untested, {top}"
+            yield f"{method.preface}, {top}; nothing is tested"
     elif not any(standings.is_tested(area, model) for area, model in best.items()):
         if settings.get("drift"):
             yield "Responses drift with the order of trials, so no score is evidence of tuning"
@@ -115,7 +115,7 @@ def _winners(standings: Standings) -> Iterator[str]:
         for names in _namings(standings):
             yield _who_wins(wins, standings, names, by_name)
     decided = [area for area in standings.areas if area not in undecided]
-    yield f"There is a clear winner in {_share(decided, standings)}"
+    yield f"Clear winners in {_share(decided, standings)}"
 
 
 def _namings(standings: Standings) -> Iterator[dict[str, str]]:
@@ -154,9 +154,8 @@ def _contested_areas(standings: Standings) -> list[str]:
 def _against_reference(standings: Standings) -> Iterator[str]:
     reference = standings.reference
     assert reference is not None
-    ahead = {
-        area: standings.others_where(area, reference, Outcome.BEHIND) for area in standings.areas
-    }
+    ahead = {area: standings.against_reference(area, Outcome.AHEAD) for area in standings.areas}
+    n_rivals = len(set(standings.without_twins()) - {reference})
     areas = [area for area, models in ahead.items() if models]
     models = list(dict.fromkeys(itertools.chain(*ahead.values())))
     if not models and any(standings.winner(area) for area in standings.areas):
@@ -169,7 +168,7 @@ def _against_reference(standings: Standings) -> Iterator[str]:
         if len(models) == 1:
             for where in _places(areas, standings):
                 yield f"{models[0]} beats {name} in {where}"
-        who = f"{len(models)} of {counted(len(standings.models) - 1, 'model')}"
+        who = f"{len(models)} of {counted(n_rivals, 'model')}"
         verb = "beats" if len(models) == 1 else "beat"
         if all(len(ahead[area]) == len(models) for area in areas):
             for where in _places(areas, standings):
@@ -194,10 +193,15 @@ def _training_clause(standings: Standings) -> Iterator[str]:
     if n_hurt:
         also = f"helped in {len(helped)} and " if helped else ""
         yield f"training {also}hurt in {n_hurt} of {tests}"
+        if helped:
+            yield "training had mixed effects"
     elif not helped:
         yield "training did not reliably help"
     elif len(helped) == len(outcomes):
-        yield "training helped" if len(outcomes) == 1 else "training helped throughout"
+        who = {1: "", 2: " both networks"}.get(len(networks), f" all {len(networks)} networks")
+        if len(standings.areas) > 1:
+            yield f"training helped{who} in {_share(standings.areas, standings)}"
+        yield f"training helped{who}"
     else:
         models = list(dict.fromkeys(model for model, _ in helped))
         areas = list(dict.fromkeys(area for _, area in helped))
@@ -208,6 +212,7 @@ def _training_clause(standings: Standings) -> Iterator[str]:
                 for where in _places(areas, standings):
                     yield f"training helped {'' if models == networks else who}in {where}"
         yield f"training helped in {len(helped)} of {tests}"
+        yield "training partly helped"
 
 
 def clearest_interaction(result: Result) -> tuple[str, str, float] | None:
