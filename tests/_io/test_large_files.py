@@ -11,7 +11,7 @@ from scipy.io import savemat
 
 import whatwhere as ww
 from tests._io.matlab_files import save_v73
-from whatwhere._io import large_arrays, matlab_v5, number_tables, raw_arrays, variables
+from whatwhere._io import large_arrays, large_tables, matlab_v5, raw_arrays, variables
 
 N_TRIALS = 150
 UNITS = [f"cell{number}" for number in range(7)]
@@ -26,7 +26,7 @@ TABLE = pd.DataFrame(VALUES, TRIALS["stimulus"], UNITS)
 def folder(tmp_path, monkeypatch):
     """A subject's folder, in which every file is large and has many pieces."""
     monkeypatch.setattr(large_arrays, "_LARGE_BYTES", 100)
-    monkeypatch.setattr(number_tables, "_CHARACTERS_AT_ONCE", 200)
+    monkeypatch.setattr(large_tables, "_CHARACTERS_AT_ONCE", 200)
     for module in (raw_arrays, variables, matlab_v5):
         monkeypatch.setattr(module, "PIECE_BYTES", 1000)
     TRIALS.to_csv(tmp_path / "trials.csv", index=False)
@@ -98,6 +98,25 @@ def test_a_file_that_was_cut_off_is_refused(folder, name):
     path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
     with pytest.raises(ww.InputError, match="cannot be read"):
         read(folder)
+
+
+@pytest.mark.parametrize("name", ["plain.h5", "by rows.h5", "plain.mat", "packed.mat", "bare.csv"])
+def test_large_traces(folder, name):
+    FILES[name](folder / f"responses.{name.split('.')[1]}")
+    np.savetxt(folder / "times.csv", np.arange(N_TRIALS) / 10)
+    TRIALS[:15].assign(onset=np.arange(15)).to_csv(folder / "trials.csv", index=False)
+    (recording,) = ww.load_dataset(folder, window=(0.2, 0.5)).subjects.values()
+    np.testing.assert_allclose(
+        recording.responses, VALUES.reshape(15, 10, 7)[:, 2:5].mean(axis=1), atol=1e-12
+    )
+
+
+def test_a_file_that_changes_once_it_is_open_is_refused(folder):
+    savemat(folder / "responses.mat", {"x": VALUES})
+    responses = read(folder)
+    savemat(folder / "responses.mat", {"rate": 30, "x": VALUES})
+    with pytest.raises(ww.InputError, match="has changed since it was opened"):
+        responses[:, np.arange(7)]
 
 
 def test_a_bad_cell_is_named_by_its_line_in_the_file(folder):

@@ -5,15 +5,12 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from whatwhere._io import labels
-from whatwhere._io import sheets as workbooks
 from whatwhere._io.labels import NUMBERING, UNNAMED, Labels, counts_up, label_name
-from whatwhere._io.large_arrays import AnyArray, LargeNpy, is_large, with_order
-from whatwhere._io.raw_arrays import RawArray
+from whatwhere._io.large_arrays import AnyArray, LargeNpy, with_order
 from whatwhere._io.tables import (
     Cells,
     Layout,
@@ -21,12 +18,9 @@ from whatwhere._io.tables import (
     is_missing,
     is_number,
     is_value,
-    layouts_in_pieces,
 )
-from whatwhere._storage.cache import Cache, EntryWriter
-from whatwhere._storage.hashing import digest, file_stamp
 from whatwhere._utils.arrays import BoolArray, FloatArray
-from whatwhere._utils.errors import InputError, some
+from whatwhere._utils.errors import InputError
 
 _LABEL_COLUMNS = (
     labels.STIMULUS_NAMES
@@ -40,9 +34,6 @@ _LABEL_COLUMNS = (
 _LABEL_NAMES = _LABEL_COLUMNS | labels.ID_NAMES
 # Spike counts can read 0, 1, 2, 3 by chance; a longer run does not happen.
 _LONGEST_CHANCE_RUN = 8
-_CHARACTERS_AT_ONCE = 1 << 21
-_MEMORY_PER_CHARACTER = 8
-"""About what a table takes while it is parsed."""
 
 type IsListed = Callable[[list[str]], bool]
 """Whether another table has these ids in one of its columns."""
@@ -183,61 +174,12 @@ def first_values(rows: list[list[str]]) -> int | None:
     return found[0] if found else None
 
 
-def read_grid(
-    path: Path, sheets: Sequence[str] = (), *, n_cells: int = 0, cache: Cache | None = None
-) -> Grid:
-    """The numbers of a table, with whatever may label them.
-
-    `find_layout` describes `sheets` and `n_cells`. Given a cache, a large table stays on disk.
-    """
-    is_text = path.suffix.lower() not in workbooks.SUFFIXES
-    if cache and is_text and is_large(_MEMORY_PER_CHARACTER * path.stat().st_size):
-        return _large_grid(path, cache)
+def read_grid(path: Path, sheets: Sequence[str] = (), n_cells: int = 0) -> Grid:
+    """The numbers of a table, with whatever may label them. `find_layout` describes the options."""
     layout = find_layout(path, first_values, sheets, n_cells)
     if not layout:
         raise InputError(f"{path} has no row of numbers.")
     return as_grid(layout)
-
-
-def _large_grid(path: Path, cache: Cache) -> Grid:
-    """The numbers are parsed once, into the cache."""
-    key = digest("parsed table", file_stamp(path))
-    entry = cache.open(key)
-    if entry is None:
-        cache.reserve(path.stat().st_size, f"Reading {path.name}")
-        with cache.create(key) as writer:
-            writer.description = _write_numbers(path, writer)
-        entry = writer.entry
-    fields = entry.description | {"blank": np.array(entry.description["blank"])}
-    shape = (len(fields["side"]), len(fields["top"]))
-    values = LargeNpy(path, shape, raw=RawArray(entry, shape, np.dtype(np.float64)))
-    return Grid(path, values, **fields)
-
-
-def _write_numbers(path: Path, writer: EntryWriter) -> dict[str, Any]:
-    """Write a table's numbers piece by piece, and return the other fields of its `Grid`."""
-    fields: dict[str, Any] = {}
-    for layout in layouts_in_pieces(path, first_values, _CHARACTERS_AT_ONCE):
-        piece = as_grid(layout)
-        if not fields:
-            fields = {"header": piece.header, "top": piece.top, "side": [], "blank": []}
-            fields |= {"has_fractions": False, "last_column_is_empty": True}
-            fields["more_labels"] = {name: [] for name in piece.more_labels}
-        if piece.header != fields["header"]:
-            odd = set(piece.header or ()) ^ set(fields["header"])
-            raise InputError(f"{path} has text in only some rows of {some(odd)}; remove it.")
-        # Every piece repeats the first row of numbers, and any blank rows above it.
-        new = slice(int(piece.blank.argmin()) + 1 if layout.n_skipped else 0, None)
-        writer.write(np.asarray(piece.values)[new])
-        fields["side"] += piece.side[new]
-        fields["blank"] += piece.blank[new].tolist()
-        for name, texts in piece.more_labels.items():
-            fields["more_labels"][name] += texts[new]
-        fields["has_fractions"] |= piece.has_fractions
-        fields["last_column_is_empty"] &= piece.last_column_is_empty
-    if not fields:
-        raise InputError(f"{path} has no row of numbers.")
-    return fields
 
 
 def as_grid(layout: Layout) -> Grid:

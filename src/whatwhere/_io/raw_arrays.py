@@ -3,7 +3,7 @@
 import contextlib
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -11,11 +11,21 @@ import numpy as np
 from whatwhere._storage.cache import Cache, Entry
 from whatwhere._storage.hashing import digest, file_stamp
 from whatwhere._utils.arrays import IntArray
+from whatwhere._utils.errors import InputError
 
 PIECE_BYTES = 1 << 25
 """How much of a file is held at once."""
 
 type ReadInto = Callable[[np.ndarray, int], None]
+
+
+def file_version(path: Path) -> tuple[int, int] | None:
+    """Its size and time of change; None if it is gone."""
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_size, status.st_mtime_ns
 
 
 @dataclass(frozen=True)
@@ -27,6 +37,12 @@ class RawArray:
     dtype: np.dtype
     is_fortran: bool = False
     offset: int = 0
+    _version: tuple[int, int] | None = field(init=False, default=None)
+
+    def __post_init__(self) -> None:
+        if isinstance(self.source, Path):
+            object.__setattr__(self, "source", self.source.absolute())
+            object.__setattr__(self, "_version", file_version(self.source))
 
     @classmethod
     def from_npy(cls, path: Path) -> RawArray:
@@ -39,12 +55,14 @@ class RawArray:
         if isinstance(self.source, Entry):
             yield self.source.read_into
             return
+        if file_version(self.source) != self._version:
+            raise InputError(f"{self.source} has changed since it was opened; load it again.")
         with self.source.open("rb") as file:
 
             def read_into(array: np.ndarray, offset: int) -> None:
                 file.seek(offset)
                 if file.readinto(array.data) != array.nbytes:
-                    raise EOFError(f"{self.source} has become shorter since it was opened")
+                    raise InputError(f"{self.source} is cut off; copy it again.")
 
             yield read_into
 
@@ -134,7 +152,7 @@ def cached_pieces(
         n_written = 0
         for piece in pieces():
             writer.write(piece)
-            n_written += memoryview(piece).nbytes  # type: ignore[arg-type]
+            n_written += memoryview(piece).nbytes
         if n_written != n_bytes:
             raise EOFError("it ends too early")
     return writer.entry

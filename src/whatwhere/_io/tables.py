@@ -3,9 +3,8 @@
 import contextlib
 import csv
 import io
-import itertools
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -22,9 +21,8 @@ from whatwhere._utils.errors import InputError, first_line, some
 SUFFIXES = (".csv", ".tsv", ".txt", *workbooks.SUFFIXES)
 MAX_BYTES = 10**9
 _DELIMITERS = ",;\t|"
-_TITLE_LINES = 30
-_ENCODINGS = ["utf-8", "windows-1252"]
-_BYTES_FOR_ENCODING = 1 << 20
+TITLE_LINES = 30
+ENCODINGS = ["utf-8", "windows-1252"]
 _MISSING = {"", "na", "n/a", "nan", "#n/a", "null", "none"}
 _USUALLY_MISSING = {"", "NA"}
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
@@ -181,15 +179,15 @@ def find_layout(
             f"{path} is {format_size(size)}, and tables other than responses are limited to "
             f"{format_size(MAX_BYTES)}."
         )
-    text = UnicodeDammit(path.read_bytes(), user_encodings=_ENCODINGS).unicode_markup
-    return _text_layout(path, io.StringIO(text, newline=None).readlines(), start)
+    text = UnicodeDammit(path.read_bytes(), user_encodings=ENCODINGS).unicode_markup
+    return text_layout(path, io.StringIO(text, newline=None).readlines(), start)
 
 
 def _sheet_layout(path: Path, start: Start, wanted: Sequence[str], n_cells: int) -> Layout | None:
     sheets = workbooks.read_sheets(path)
     layouts = []
     for name, lines in sheets.items():
-        n_above = start(_split(path, lines, workbooks.DELIMITER, _TITLE_LINES).rows)
+        n_above = start(_split(path, lines, workbooks.DELIMITER, TITLE_LINES).rows)
         if n_above is not None:
             layouts.append(Layout(path, lines, workbooks.DELIMITER, n_above, name))
 
@@ -207,34 +205,10 @@ def _sheet_layout(path: Path, start: Start, wanted: Sequence[str], n_cells: int)
     return layouts[0] if layouts else None
 
 
-def layouts_in_pieces(path: Path, start: Start, n_characters: int) -> Iterator[Layout]:
-    """A large text file as tables of about `n_characters`. Each begins with the file's first row."""
-    with path.open("rb") as file:
-        # A character that is cut in two must not rule out UTF-8.
-        sample = file.read(_BYTES_FOR_ENCODING).rstrip(bytes(range(128, 256)))
-    encoding = UnicodeDammit(sample, user_encodings=_ENCODINGS).original_encoding
-    try:
-        with path.open(encoding=encoding) as file:
-            lines = list(itertools.islice(file, 2 * _TITLE_LINES))
-            lines[0] = lines[0].removeprefix("\ufeff")
-            layout = _text_layout(path, lines, start)
-            if layout is None:
-                return
-            head = lines[: layout.head().lines[-1]]
-            lines = lines[len(head) :] + file.readlines(n_characters)
-            n_skipped = 0
-            while lines or not n_skipped:
-                yield replace(layout, lines=head + lines, n_skipped=n_skipped)
-                n_skipped += max(len(lines), 1)
-                lines = file.readlines(n_characters)
-    except UnicodeError as error:
-        raise InputError(f"{path} is not {encoding} throughout; save it as UTF-8.") from error
-
-
-def _text_layout(path: Path, lines: list[str], start: Start) -> Layout | None:
+def text_layout(path: Path, lines: list[str], start: Start) -> Layout | None:
     ranked = []
     for delimiter in _DELIMITERS:
-        head = _split(path, lines, delimiter, _TITLE_LINES)
+        head = _split(path, lines, delimiter, TITLE_LINES)
         n_above = start(head.rows)
         if n_above is None:
             continue
@@ -257,7 +231,7 @@ def _split(path: Path, lines: list[str], delimiter: str, n_rows: int) -> Cells:
             if len(cells.rows) >= n_rows:
                 break
     except csv.Error as error:
-        if n_rows > _TITLE_LINES:
+        if n_rows > TITLE_LINES:
             raise InputError(f"{path}, line {reader.line_num}: {first_line(error)}.") from error
     return cells
 
@@ -296,7 +270,7 @@ class Table:
                 continue
             texts = self._texts(column)
             columns[name] = texts
-            if all(map(is_value, texts[:_TITLE_LINES])):
+            if all(map(is_value, texts[:TITLE_LINES])):
                 with contextlib.suppress(InputError):
                     columns[name] = self.cells.numbers([column])[:, 0]
         return pd.DataFrame(columns, index=range(len(self)))

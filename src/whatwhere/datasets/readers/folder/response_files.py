@@ -12,6 +12,7 @@ from whatwhere._io.array_files import ArrayFile, read_array_file
 from whatwhere._io.labelled_arrays import TRIALS_BY_UNITS, UNITS_BY_TRIALS, as_responses
 from whatwhere._io.labels import Labels
 from whatwhere._io.large_arrays import AnyArray, LargeNpy, with_order
+from whatwhere._io.large_tables import is_large_table, read_large_grid
 from whatwhere._io.number_tables import Grid, Reading, read_grid
 from whatwhere._io.raw_arrays import RawArray
 from whatwhere._storage.cache import Cache
@@ -49,7 +50,10 @@ def read_responses(
     file = None
     wanted = options.variable or ()
     if path.suffix.lower() in tables.SUFFIXES:
-        grid = read_grid(path, wanted, n_cells=rows.length * units.length, cache=cache)
+        if is_large_table(path):
+            grid = read_large_grid(path, cache)
+        else:
+            grid = read_grid(path, wanted, n_cells=rows.length * units.length)
         name = grid.sheet
         readings = _table_readings(grid, rows, units)
     else:

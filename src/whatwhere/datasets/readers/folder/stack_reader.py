@@ -98,7 +98,7 @@ class StackReader:
         """Beside the file; or, from a subject's folder, in the data set's."""
         folder = self._path.parent
         found = layout.find(folder, stem)
-        if found or layout.find(folder, "stimuli", [""]):
+        if found or self._subject.is_alone:
             return found
         return layout.find(folder.absolute().parent, stem)
 
