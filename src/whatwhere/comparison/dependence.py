@@ -4,7 +4,7 @@ docs/statistics.md gives the reasons for each step.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -111,7 +111,10 @@ def measure_dependence(
             + _ADVICE
         )
         return Dependence(measured, notes=(note,))
-    return _measured_drift(dataset, ordered, sources, cache)
+    found = _measured_drift(dataset, ordered, sources, cache)
+    if found.drift and found.timeline is None:
+        return replace(found, notes=(*found.notes, *_confounded_models(dataset, ordered, sources)))
+    return found
 
 
 def declared_movie(dataset: Dataset) -> Timeline | None:
@@ -158,7 +161,7 @@ def _chain_strength(
         return max(of_frames, seam_strength(ends[:, 0], ends[:, 1], stretches))
     strengths = [
         chain_strength(squared_distances(products), stretches)
-        for source in sources
+        for source in getattr(sources, "ready", sources)
         if isinstance(source, GivenFeatures)
         for products in appearance.feature_products(source, dataset.stimuli, sample)
     ]
@@ -194,6 +197,22 @@ def _measured_drift(
         cause = "the stimuli come in the same order in every repeat, or their repeats in a row"
         return _with_drift(f"{finding} {cause}.", _shared_timeline(dataset, schedules))
     return Dependence()
+
+
+def _confounded_models(
+    dataset: Dataset, schedules: Sequence[Schedule], sources: Iterable[FeatureSource]
+) -> Iterator[str]:
+    """Name the labels and ready features that follow the order of trials. No network is run."""
+    sample = np.sort(schedules[0].sample)
+    closeness = _closeness(schedules, sample)
+    for source in getattr(sources, "ready", ()):
+        views = appearance.feature_products(source, dataset.stimuli, sample)
+        if any(_alike_in_time(products, closeness) for products in views):
+            yield (
+                f"{source.name} is confounded with the order of trials: stimuli that it takes to be "
+                "alike were shown close together. Its scores are no evidence of tuning, and its "
+                "tests are withheld."
+            )
 
 
 def _with_drift(finding: str, timeline: Timeline | None) -> Dependence:
@@ -277,6 +296,8 @@ def _views(
         yield appearance.pixel_products(ends)
     for source in sources:
         yield from appearance.feature_products(source, dataset.stimuli, sample)
+        # Otherwise this network would stay in memory while the next one loads.
+        del source
 
 
 def _closeness(schedules: Sequence[Schedule], sample: IntArray) -> FloatArray:

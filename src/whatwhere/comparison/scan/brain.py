@@ -5,13 +5,22 @@ from typing import NamedTuple
 
 import numpy as np
 
+from whatwhere._kernels.compilation import bare
 from whatwhere._utils.arrays import FloatArray, IntArray
 from whatwhere.comparison.rsa.brain_matrices import crossnobis_runs, require_responses
 from whatwhere.datasets.dataset import Dataset
-from whatwhere.stats.distance import CROSSNOBIS, padded, pattern_similarity, trial_similarity
+from whatwhere.stats.distance import (
+    CORRELATION,
+    CROSSNOBIS,
+    padded,
+    pattern_similarity,
+    trial_similarity,
+)
 from whatwhere.stats.repeats import mean_by_stimulus, varying_units
 from whatwhere.stats.similarity import MIN_UNITS, above_diagonal
-from whatwhere.stats.ties import rejoin_ties
+
+_PLAIN_VARIANCE = 1e-3
+"""The share of its sum of squares above which a pattern's variance is surely more than rounding."""
 
 
 class Trials(NamedTuple):
@@ -24,7 +33,7 @@ class Trials(NamedTuple):
 class BrainRows:
     """Makes rows of `n_pairs` similarities: those above the diagonal, of one subset after another.
 
-    A pair with no similarity is NaN.
+    A pair with no similarity is NaN. Ties that rounding has split are for `SortedPairs` to rejoin.
     """
 
     def __init__(self, dataset: Dataset, subsets: Sequence[IntArray], distance: str) -> None:
@@ -44,9 +53,9 @@ class BrainRows:
         row = np.empty(self.n_pairs)
         for subset, columns in zip(self.subsets, self.columns, strict=True):
             inside = np.isin(stimuli, subset)
-            matrix = rejoin_ties(similarity[np.ix_(inside, inside)])
+            matrix = similarity[np.ix_(inside, inside)]
             row[columns] = _pairs(matrix, np.searchsorted(subset, stimuli[inside]), len(subset))
-        return row
+        return np.where(np.isfinite(row), row, np.nan)
 
     def of_units(
         self, responses: FloatArray, unit_sets: Sequence[IntArray], trials: Trials
@@ -57,9 +66,14 @@ class BrainRows:
         rows = np.full((len(unit_sets), self.n_pairs), np.nan)
         for subset, columns in zip(self.subsets, self.columns, strict=True):
             patterns = means[subset]
+            is_plain = self._distance == CORRELATION and not np.isnan(patterns[:, varies]).any()
+            by_unit = patterns.T.astype(np.float64, order="C")
+            by_unit -= by_unit.mean(axis=1, keepdims=True)
             for row, candidates in zip(rows, unit_sets, strict=True):
                 units = candidates[varies[candidates]]
                 if len(units) < MIN_UNITS:
+                    continue
+                if is_plain and _correlate(by_unit[units], row[columns]):
                     continue
                 if self._distance == CROSSNOBIS:
                     seen, matrix = self._crossnobis(responses[:, units], subset, trials)
@@ -85,3 +99,35 @@ class BrainRows:
 
 def _pairs(matrix: FloatArray, seen: IntArray, n_stimuli: int) -> FloatArray:
     return above_diagonal(matrix if len(seen) == n_stimuli else padded(matrix, seen, n_stimuli))
+
+
+def _correlate(centred: FloatArray, pairs: FloatArray) -> bool:
+    """A short cut to `pattern_similarity` for (n_units, n) responses with no gaps.
+
+    It fills `pairs`, unless some stimulus's pattern is all but flat; then it returns False.
+    """
+    return _normalise(centred.T @ centred, centred.sum(axis=0), len(centred), pairs)
+
+
+@bare
+def _normalise(products: FloatArray, sums: FloatArray, n_units: int, pairs: FloatArray) -> bool:
+    """From sums of products to Pearson's r. The first row of `products` is used as scratch."""
+    n = len(sums)
+    place = 0
+    for i in range(n):
+        mean = sums[i] / n_units
+        for j in range(i + 1, n):
+            pairs[np.uint64(place + j - i - 1)] = (
+                products[i, np.uint64(j)] - mean * sums[np.uint64(j)]
+            )
+        place += n - i - 1
+        variance = products[i, i] - mean * sums[i]
+        if not variance > _PLAIN_VARIANCE * products[i, i]:
+            return False
+        products[0, i] = variance**-0.5
+    place = 0
+    for i in range(n):
+        for j in range(i + 1, n):
+            pairs[np.uint64(place + j - i - 1)] *= products[0, i] * products[0, np.uint64(j)]
+        place += n - i - 1
+    return True

@@ -6,7 +6,8 @@ import numpy as np
 
 from whatwhere._kernels.compilation import bare
 from whatwhere._utils.arrays import BoolArray, FloatArray, IntArray
-from whatwhere.stats.rank_correlation import rank
+from whatwhere._utils.parallel import thread_spans
+from whatwhere.stats.ties import tie_tolerance
 
 
 class SortedPairs(NamedTuple):
@@ -21,10 +22,20 @@ class SortedPairs(NamedTuple):
 
     @classmethod
     def of(cls, pairs: FloatArray) -> SortedPairs:
-        """Sort (n_matrices, n_pairs) similarities. Those that are NaN are left out."""
-        missing = np.isnan(pairs)
-        ranks = rank(np.where(missing, np.inf, pairs) if missing.any() else pairs)
-        return cls(ranks.order, ranks.first, pairs.shape[1] - missing.sum(axis=1))
+        """Sort (n_matrices, n_pairs) similarities. NaN is left out, and rounding splits no tie."""
+        counts = pairs.shape[1] - np.isnan(pairs).sum(axis=1)
+        found = cls(np.empty(pairs.shape, np.uint32), np.zeros(pairs.shape, np.uint32), counts)
+
+        def fill(matrices: slice) -> None:
+            for row in range(matrices.start, matrices.stop):
+                order = pairs[row].argsort()
+                values = pairs[row].take(order[: counts[row]])
+                found.entries[row] = order
+                if len(values) > 1:
+                    _number_levels(values, tie_tolerance(values), found.levels[row])
+
+        thread_spans(fill, len(pairs))
+        return found
 
     def take(self, matrices: slice | IntArray) -> SortedPairs:
         return SortedPairs(self.entries[matrices], self.levels[matrices], self.counts[matrices])
@@ -60,6 +71,14 @@ class SortedPairs(NamedTuple):
         moments = np.zeros((2, len(self.counts)))
         _sum_tie_moments(self.levels, self.counts, moments)
         return moments[0], moments[1]
+
+
+@bare
+def _number_levels(values: FloatArray, tolerance: float, levels: IntArray) -> None:
+    level = 0
+    for i in range(len(values) - 1):
+        level += values[i + 1] - values[i] > tolerance
+        levels[i + 1] = level
 
 
 @bare

@@ -131,16 +131,14 @@ class Sample:
         weights = None if is_whole else np.ascontiguousarray(known.T, np.float32)
         layer_ranks = self._layer_ranks
         scale = self._tie_scale(brain)[:, None] * self._tie_scale(self._sorted_layers)
-        fold_pairs = [np.flatnonzero(self._pairs_within(fold)) for fold in self.plan.folds]
+        scale = scale.astype(np.float32)
+        in_fold = np.stack([self._pairs_within(fold) for fold in self.plan.folds], axis=1)
         resamples = self.plan.resamples
-        scores = np.empty((len(resamples), len(fold_pairs), *scale.shape), np.float32)
+        scores = np.empty((len(resamples), in_fold.shape[1], *scale.shape), np.float32)
 
         def fill(draw: int) -> None:
-            in_half = self._pairs_within(resamples[draw])
-            for fold, pairs in enumerate(fold_pairs):
-                scores[draw, fold] = _pearson(
-                    brain_ranks, layer_ranks, weights, pairs[in_half[pairs]]
-                )
+            pairs = np.flatnonzero(self._pairs_within(resamples[draw] & self.present))
+            scores[draw] = _pearson_by_fold(brain_ranks, layer_ranks, weights, in_fold, pairs)
             if self._metric != "spearman":
                 as_pearson = to_pearson(scores[draw], "spearman").clip(-1, 1)
                 scores[draw] = from_pearson(as_pearson, self._metric) * scale
@@ -186,29 +184,42 @@ class Sample:
         return (moved.T @ brain_ranks.T).reshape(places.shape[1], len(self._layers), -1)
 
 
-def _pearson(
-    brain: FloatArray, layers: FloatArray, weights: FloatArray | None, pairs: IntArray
+def _pearson_by_fold(
+    brain: FloatArray,
+    layers: FloatArray,
+    weights: FloatArray | None,
+    in_fold: BoolArray,
+    pairs: IntArray,
 ) -> FloatArray:
-    """(n_matrices, n_layers) over these `pairs`, which are rows of the other arguments.
+    """(n_folds, n_matrices, n_layers) over those `pairs` that are in each fold.
 
-    `brain` and `weights` are (n_pairs, n_matrices), and both are 0 for a missing pair.
+    Parameters
+    ----------
+    brain, weights : (n_pairs, n_matrices)
+        Both are 0 for a missing pair. Without weights, none is missing.
+    layers : (n_pairs, n_layers)
+    in_fold : (n_pairs, n_folds)
     """
-    if len(pairs) < _MIN_PAIRS:
-        return np.full((brain.shape[1], layers.shape[1]), np.nan)
-    x = brain.take(pairs, axis=0)
-    y = layers.take(pairs, axis=0)
-    ones = np.ones((len(pairs), 1), np.float32)
-    weight = ones if weights is None else weights.take(pairs, axis=0)
-    count = weight.T @ ones
-    sum_x = x.T @ ones
-    sum_y = weight.T @ y
-    squares_x = np.einsum("pm,pm->m", x, x)[:, None]
-    squares_y = weight.T @ (y * y)
-    with np.errstate(invalid="ignore", divide="ignore"):
-        covariance = x.T @ y - sum_x * (sum_y / count)
-        return covariance / (
-            _deviation(squares_x, sum_x, count) * _deviation(squares_y, sum_y, count)
-        )
+    n_folds = in_fold.shape[1]
+    n_layers = layers.shape[1]
+    sums = [np.zeros(1, np.float32)] * 6
+    for part in spans(len(pairs), _PAIRS_IN_CACHE // n_layers):
+        rows = pairs[part]
+        folds = in_fold[rows].T.astype(np.float32)
+        x = brain[rows]
+        weight = np.ones_like(x[:, :1]) if weights is None else weights[rows]
+        # (n_folds * n_layers, n_rows), and 0 outside each fold.
+        y = (folds[:, None] * layers[rows].T).reshape(-1, len(rows))
+        terms = [folds @ weight, folds @ x, folds @ (x * x), y @ weight, (y * y) @ weight, y @ x]
+        sums = [
+            total + term.reshape(n_folds, -1, term.shape[1])
+            for total, term in zip(sums, terms, strict=True)
+        ]
+    count, sum_x, squares_x, sum_y, squares_y, products = sums
+    count = np.where(count < _MIN_PAIRS, np.nan, count)
+    covariance = products - sum_x * (sum_y / count)
+    deviations = _deviation(squares_x, sum_x, count) * _deviation(squares_y, sum_y, count)
+    return np.atleast_3d(covariance / deviations).transpose(0, 2, 1)
 
 
 def _deviation(squares: FloatArray, total: FloatArray, count: FloatArray) -> FloatArray:

@@ -18,6 +18,7 @@ from whatwhere.stats import design
 from whatwhere.stats.inference import Sampling
 
 _WINDOWS_AT_ONCE = 256
+_RESPONSES_AT_ONCE = 1 << 20
 
 
 class AreaCourse:
@@ -82,11 +83,14 @@ def _pairs_by_area(
 
     assert subject.time_course is not None
     trials = Trials(subject.stimulus, scan.brain.runs.get(name))
-    for window, (start, stop) in enumerate(bounds):
-        responses = subject.time_course.mean(start, stop)
+    n_trials, n_units = subject.responses.shape
+    for batch in spans(len(bounds), _RESPONSES_AT_ONCE // (n_trials * n_units)):
+        by_window = [subject.time_course.mean(start, stop) for start, stop in bounds[batch]]
         for area, units in subject.areas.items():
-            every_unit = [np.arange(len(units))]
-            pairs[area][window] = scan.brain.of_units(responses[:, units], every_unit, trials)[0]
+            # Side by side, the windows are averaged over repeats in one step.
+            responses = np.hstack([window[:, units] for window in by_window])
+            columns = np.arange(responses.shape[1]).reshape(len(by_window), -1)
+            pairs[area][batch] = scan.brain.of_units(responses, list(columns), trials)
     return pairs
 
 
