@@ -15,8 +15,6 @@ from whatwhere.stats.repeats import split_repeats, sum_by_stimulus
 from whatwhere.stats.similarity import above_diagonal
 
 N_DRAWS = 100
-N_CROSSNOBIS_DRAWS = 5
-"""Fewer, since each half estimates its noise covariance afresh."""
 MIN_AGREEMENT = 0.1
 MIN_BETWEEN_SUBJECTS = 0.05
 MIN_PAIRS = 10

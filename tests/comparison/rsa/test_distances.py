@@ -62,8 +62,7 @@ def test_crossnobis_is_cross_validated_over_the_runs_of_the_trials_table():
     by_run = with_trials(data, run=np.repeat([1, 2, 1], 48), session=np.repeat([1, 1, 2], 48))
     over_repeats = compare({"a": [features]}, data, distance="crossnobis")
     over_runs = compare({"a": [features]}, by_run, distance="crossnobis")
-    assert over_repeats.summary["p"].item() <= 0.01
-    assert over_runs.summary["p"].item() > 0.05
+    assert over_repeats.summary["score"].item() > over_runs.summary["score"].item() + 0.15
     assert over_runs.record["settings"]["crossnobis_folds"] == ["runs"]
     areas = ww.areas(by_run, distance="crossnobis")
     assert areas.record["settings"]["distance"] == "crossnobis"

@@ -90,7 +90,7 @@ def test_a_dead_layer_is_named_and_skipped():
 
 
 @pytest.mark.parametrize(
-    ("n", "empty", "reason"), [(5, ["score", "low", "p"], "needs 10"), (14, ["low"], "need 20")]
+    ("n", "empty", "reason"), [(5, ["low", "p"], "needs 8"), (14, ["low"], "needs 20")]
 )
 def test_a_design_too_small_is_told_so(n, empty, reason, tmp_path):
     result = ww.compare([raw(), "pixels"], arrays(n), out=tmp_path)

@@ -58,7 +58,16 @@ class ReweightedRSA(Method):
             "stimuli alone, with the predicted responses as the layer's features.",
             [references.CONWELL],
         )
-        return text.joined([fit, *RSA.matrices_text(result)])
+        parts = [fit, *RSA.matrices_text(result)]
+        if result.tables["interactions"]["p"].notna().any():
+            parts.append(
+                Methods(
+                    "Since noise also worsens a fit, an interaction had to hold both for this score "
+                    "and for the covariance of the responses with predictions made under one "
+                    "penalty for all units."
+                )
+            )
+        return text.joined(parts)
 
     @classmethod
     def sections(cls, result: Result) -> Iterator[Section]:

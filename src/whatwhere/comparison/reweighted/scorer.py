@@ -65,7 +65,6 @@ class ReweightedScorer(RSAScorer):
             "test_share": TEST_SHARE,
             "components": N_COMPONENTS,
             "folds": ridge.N_FOLDS,
-            "interaction_tested_twice": True,
         }
 
     def score(self, source: FeatureSource) -> ModelScores:
@@ -92,8 +91,8 @@ class ReweightedScorer(RSAScorer):
         return scores
 
     def _notes_on_design(self) -> Iterator[str]:
-        for note in super()._notes_on_design():
-            yield f"Among the test stimuli, {note}"
+        for note in self.designs.notes():
+            yield f"In the test half, {note}"
 
     def _group_by_split(self, train: dict[str, IntArray]) -> list[_Split]:
         brain = self.brain

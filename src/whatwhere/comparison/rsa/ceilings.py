@@ -10,9 +10,11 @@ from whatwhere._utils.arrays import generator
 from whatwhere._utils.vocabulary import BETWEEN_SUBJECTS, SPLIT_HALF
 from whatwhere.comparison.rsa.brain_matrices import BrainMatrices, SubjectArea
 from whatwhere.stats import ceiling
-from whatwhere.stats.distance import CROSSNOBIS
+from whatwhere.stats.distance import CORRELATION, CROSSNOBIS, EUCLIDEAN
 
 _MIN_DRAWS_PER_SUBSET = 5
+_COST_OF_DRAW = {CORRELATION: 1, EUCLIDEAN: 4, CROSSNOBIS: 20}
+"""Halves of squared distances are compared with the whole too, and crossnobis whitens each."""
 
 
 @dataclass(frozen=True)
@@ -69,7 +71,7 @@ def _half_agreement(
     def measure() -> dict[str, np.ndarray]:
         rng = generator(brain.seed, "repeats")
         subsets = list(brain.trials_by_subset(recording))
-        n_draws = ceiling.N_CROSSNOBIS_DRAWS if brain.distance == CROSSNOBIS else ceiling.N_DRAWS
+        n_draws = ceiling.N_DRAWS // _COST_OF_DRAW[brain.distance]
         agreements = []
         for _, inside, stimulus in subsets:
             # Sorted by their content, so that the order of the rows changes nothing.

@@ -1,6 +1,5 @@
 """Scoring a model's layers by their matrices, with held-out splits, resamples and null draws."""
 
-import functools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -22,8 +21,9 @@ from whatwhere.comparison.rsa.unit_resampling import OverUnits, unit_sampling
 from whatwhere.comparison.scores import AreaFacts, ModelScores, Place
 from whatwhere.datasets.dataset import Dataset
 from whatwhere.stats import design
+from whatwhere.stats.alignment import CKA
 from whatwhere.stats.ceiling import as_correlation
-from whatwhere.stats.distance import CORRELATION, CROSSNOBIS
+from whatwhere.stats.distance import CORRELATION, CROSSNOBIS, EUCLIDEAN
 from whatwhere.stats.fixed_design import choose_across_subjects, is_categorical
 from whatwhere.stats.held_out import LayerScores
 from whatwhere.stats.inference import MIN_SUBJECTS
@@ -77,6 +77,7 @@ class RSAScorer(Scorer):
         if distance == CROSSNOBIS:
             self.settings["crossnobis_folds"] = self.brain.fold_names()
         self._brain_key = self._digest_brain_side()
+        self._given = list(map(self._given_model, job.given))
 
     def score(self, source: FeatureSource) -> ModelScores:
         given_keys = [model.key for model in self._given]
@@ -107,6 +108,11 @@ class RSAScorer(Scorer):
 
     def _notes_on_design(self) -> Iterator[str]:
         yield from self.designs.notes()
+        if self.brain.distance == EUCLIDEAN and self.metric != CKA and self.brain.repeats_differ():
+            yield (
+                "Stimuli differ in their number of repeats, and noise makes the Euclidean distances "
+                "of the rarer ones larger. The distance 'crossnobis' is free of that."
+            )
         if self.job.given:
             yield "There is no noise ceiling for what a model adds to the given ones."
 
@@ -172,10 +178,6 @@ class RSAScorer(Scorer):
             self.brain.distance,
             ready_as="both" if is_given else "matrix",
         )
-
-    @functools.cached_property
-    def _given(self) -> list[GivenModel]:
-        return list(map(self._given_model, self.job.given))
 
     def _given_model(self, source: FeatureSource) -> GivenModel:
         """Choose a given model's layer for each fold, as if it were scored alone."""
