@@ -214,7 +214,6 @@ def test_a_stack_scores_as_the_responses_do(tmp_path):
 @pytest.mark.parametrize(
     ("array", "options", "message"),
     [
-        (SQUARE[0][np.tril_indices(N, -1)], {}, "not in the order of pdist"),
         (SQUARE, {"stack": "time"}, "does not say which"),
         (SQUARE, {"stack": "subject,time"}, "name each axis"),
         (SQUARE, {"stack": "people"}, "choose from subject, time"),
@@ -229,6 +228,16 @@ def test_what_cannot_be_meant_is_refused(root, array, options, message):
     np.save(root / "IT.rdm.npy", array)
     with pytest.raises(ww.InputError, match=message):
         ww.load_dataset(root, **options)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_pairs_in_the_order_of_the_other_triangle_are_refused(tmp_path, seed):
+    pairs = pdist(np.random.default_rng(seed).normal(size=(40, 4)))
+    np.save(tmp_path / "m.npy", pairs)
+    np.testing.assert_array_equal(read_matrices(tmp_path / "m.npy")[""].values[0, 1:], pairs[:39])
+    np.save(tmp_path / "m.npy", squareform(pairs)[np.tril_indices(40, -1)])
+    with pytest.raises(ww.InputError, match="not in the order of pdist"):
+        read_matrices(tmp_path / "m.npy")
 
 
 def test_stacks_side_by_side(root):

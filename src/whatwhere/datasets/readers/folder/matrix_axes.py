@@ -148,11 +148,12 @@ def _unknown_axis_error(stack: MatrixStack, tables: Labels, axes: list[Labels]) 
         for key, name in _TABLE_OF.items()
         if key in tables
     ]
+    hints = [f" --variable '{names[0]}' takes that one alone."] if names else []
     return InputError(
         f"{stack.path} holds {held}, and does not say what {counts} are. List them in a column "
         "'subject' of subjects.csv or 'time' of times.csv; or name each axis in order, as in "
         f"--stack {example} (in Python, stack='{example}'), from subject, time, area and session, "
-        f"which is averaged.{''.join(rows)}"
+        f"which is averaged.{''.join(hints + rows)}"
     )
 
 

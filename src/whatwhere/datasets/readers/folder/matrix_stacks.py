@@ -12,8 +12,8 @@ from whatwhere._io.raw_arrays import RawArray
 from whatwhere._utils.arrays import FloatArray, IntArray
 from whatwhere._utils.errors import InputError
 
-_FEWEST_STIMULI_TO_TELL_ORDER = 16
-_CLEARLY_MORE_STRUCTURE = 1.5
+_FEWEST_STIMULI_TO_TELL_ORDER = 30
+_CLEARLY_MORE_STRUCTURE = 2
 
 
 @dataclass(frozen=True)
@@ -120,6 +120,8 @@ class MatrixStack:
         if len(self.matrix_axes) == 2 or n < _FEWEST_STIMULI_TO_TELL_ORDER:
             return
         pairs = matrix[np.triu_indices(n, 1)]
+        if 2 * len(np.unique(pairs)) < n:
+            return  # Small categories can fall into more of a pattern when they are misplaced.
         other = _from_pairs(pairs[None], np.tril_indices(n, -1))[0]
         if _structure(other) > _CLEARLY_MORE_STRUCTURE * _structure(matrix):
             raise InputError(
