@@ -224,11 +224,9 @@ class _WithoutFolds:
         self._alphas = alphas
         self._backend = backend
         gram = moments.gram[np.ix_(columns, columns)] * scale[:, None] * scale
-        eigenvalues, vectors = ridge.spectrum(backend.put(gram), backend)
-        self._eigenvalues = backend.put(eigenvalues, scale.dtype)
-        self._vectors = backend.put(vectors, scale.dtype)
+        self._eigenvalues, self._vectors = ridge.spectrum(backend.put(gram, scale.dtype), backend)
 
-        values = backend.get(eigenvalues)
+        values = backend.get(self._eigenvalues)
         penalised = values + alphas[:, None]  # (n_alphas, rank)
         self._explained = backend.put((penalised + alphas[:, None]) / penalised**2, scale.dtype)
         # The intercept takes one degree of freedom.
