@@ -112,7 +112,8 @@ def _show_every_patch(network: Any) -> None:
 
     def in_order(module: Any, args: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
         (pixels,) = args
-        order = torch.arange(module.embeddings.num_patches, device=pixels.device)
+        n_patches = module.embeddings.position_embeddings.shape[1] - 1
+        order = torch.arange(n_patches, device=pixels.device)
         return args, kwargs | {"noise": order.expand(len(pixels), -1)}
 
     network.register_forward_pre_hook(in_order, with_kwargs=True)
