@@ -1,7 +1,7 @@
 """Values drawn where they lie in a subject's brain: on slices, on a mesh, or on flat fsaverage."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import nibabel
 import numpy as np
@@ -31,7 +31,9 @@ def view_of(space: Space) -> str | None:
     if space.is_fsaverage:
         return "Flattened fsaverage, left and right"
     if space.points is not None:
-        return "Each surface seen from the left, from the right and from below"
+        return (
+            "The left hemisphere and then the right, each seen from the left, the right and below"
+        )
     return None
 
 
@@ -68,18 +70,19 @@ def brain_figure(
     heights = [math.ceil(len(group) / per_row) for group in (scores, differences) if group]
     figure = Figure((style.PAGE_WIDTH, row_height * sum(heights)), layout="constrained")
     parts = figure.subfigures(len(heights), squeeze=False, height_ratios=heights)[:, 0]
-    colours = ScalarMappable(Normalize(0, _colour_limit(scores)), "viridis")
+    colours = ScalarMappable(Normalize(0, _colour_limit(scores.values())), "viridis")
     draw_group(parts[0], scores, colours, label)
     if differences:
-        limit = _colour_limit(differences)
+        limit = _colour_limit(map(np.abs, differences.values()))
         colours = ScalarMappable(Normalize(-limit, limit), "RdBu_r")
         draw_group(parts[1], differences, colours, "Difference")
     return figure
 
 
-def _colour_limit(panels: Panels) -> float:
-    magnitudes = np.concatenate([np.abs(grid[np.isfinite(grid)]) for grid in panels.values()])
-    return max(float(np.percentile(magnitudes, 99)), 1e-6) if len(magnitudes) else 1.0
+def _colour_limit(grids: Iterable[FloatArray]) -> float:
+    """A score beyond 1 comes from a ceiling that is too low, and must not darken all the others."""
+    values = np.concatenate([grid[np.isfinite(grid)] for grid in grids])
+    return float(np.clip(np.percentile(values, 99), 1e-6, 1)) if len(values) else 1.0
 
 
 def draw(
@@ -162,7 +165,7 @@ def _mesh_views(space: Space) -> list[IntArray]:
         places = surface[np.isfinite(space.points[surface, 0])]
         if len(places) > 2:
             x, y, z = space.points[places].T
-            for across, up, nearness in ((-y, z, -x), (y, z, x), (-x, y, -z)):
+            for across, up, nearness in ((-y, z, -x), (y, z, x), (-y, -x, -z)):
                 views.append(np.append(places, -1)[_nearest_vertices(across, up, nearness)])
     return views
 

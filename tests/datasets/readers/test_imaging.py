@@ -190,8 +190,28 @@ def test_a_column_names_the_files_and_others_are_left_out(planted):
         ww.Dataset.from_nifti(planted.subject / "con*.nii", trials, atlas, planted.stimuli)
     )
     planted.write_trials(file=[names[0], *names[:-1]])
-    with pytest.raises(ww.InputError, match=r"names it in 2 rows|48 rows but"):
+    with pytest.raises(ww.InputError, match="names its file in 2 rows"):
         ww.load_dataset(planted.root)
+
+
+def test_the_order_of_files_is_not_guessed(tmp_path):
+    ids = ["dog", "cat_10", "cat_2"]
+    for number, name in enumerate(ids):
+        nifti(np.full(SHAPE, number + 1.0)).to_filename(tmp_path / f"beta_{name}_mni.nii")
+    paths = sorted(tmp_path.iterdir())
+    loaded = [nibabel.load(path) for path in paths]
+    loaded[0].get_fdata()
+    named = pd.DataFrame({"stimulus": list("abc"), "file": [f"beta_{i}_mni.nii" for i in ids]})
+    for betas, trials in ((tmp_path, ids), (loaded, named)):
+        recording = ww.Dataset.from_nifti(betas, trials).subjects["subject"]
+        assert recording.responses[:, 0].tolist() == [1, 2, 3]
+    with pytest.raises(ww.InputError, match="their order is not known"):
+        ww.Dataset.from_nifti(tmp_path, list("abc"))
+    with pytest.raises(ww.InputError, match="10 before 2"):
+        ww.Dataset.from_nifti(paths[:2], list("ab"))
+    by_stimulus = pd.DataFrame({"stimulus": list("aabb"), "run": [1, 2, 1, 2]})
+    with pytest.raises(ww.InputError, match="a file for each run"):
+        ww.Dataset.from_nifti([nifti(np.ones((*SHAPE, 2)))] * 2, by_stimulus)
 
 
 def test_rows_find_their_maps_by_volume_or_by_name():

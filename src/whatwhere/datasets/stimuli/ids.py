@@ -246,6 +246,7 @@ class StimulusFiles:
     def match(self, ids: Sequence[str], origin: object) -> list[Stimulus]:
         """The stimulus of each id. One without a file is refused."""
         if self._folder is None:
+            ids = [unicodedata.normalize("NFC", text) for text in ids]
             return [Stimulus(name, None) for name in _without_endings(ids, _drop_media_suffix)]
         positions = self.index.find(ids, origin)
         missing = unmatched(ids, positions)

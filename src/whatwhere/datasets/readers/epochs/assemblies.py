@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from whatwhere._io.labelled_arrays import as_responses, as_texts, dimension_labels, is_xarray
-from whatwhere._io.labels import AREA_NAMES, label_name
+from whatwhere._io.labels import AREA_NAMES, STIMULUS_NAMES, label_name
 from whatwhere._io.reading import reading
 from whatwhere._storage.cache import Cache
 from whatwhere._storage.hashing import digest, file_stamp
@@ -113,6 +113,7 @@ def _variable(data: Any, wanted: Sequence[str], origin: str) -> Any:
     if not hasattr(data, "data_vars"):
         return data
     arrays = [name for name, each in data.data_vars.items() if each.ndim > 1]
+    arrays = [name for name in arrays if label_name(name) not in STIMULUS_NAMES]
     numeric = [name for name in arrays if data[name].dtype.kind in "fiub"]
     chosen = [name for name in arrays if name in wanted]
     if not chosen and (not wanted or len(numeric) == 1):
@@ -164,10 +165,8 @@ def _contents(
     used = {*axes.trials, axes.units, axes.time}
     array = array.squeeze([name for name in array.dims if name not in used])
     trials = dimensions.coordinate_table(array, axes.trials)
-    if axes.stimulus:
-        shown = trials.pop(axes.stimulus)
-    else:
-        shown = _in_order(array, axes, choices.n_listed, origin)
+    key = axes.stimulus
+    shown = trials.pop(key) if key else _in_order(array, axes, choices.n_listed, origin)
     units, areas_from, notes = _units(subject, array, axes, choices, origin)
     understood = (
         f"{origin}: {len(trials):,} trials along {' and '.join(axes.trials)}, of {len(units):,} "

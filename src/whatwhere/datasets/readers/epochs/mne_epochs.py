@@ -117,7 +117,7 @@ def read_epochs(
         notes.append("each type of channel is divided by its median deviation over trials.")
     responses, trials = epochs.with_default_window(trials, origin)
     return Contents(
-        origin,
+        f"{origin} (by {named_by})",
         shown,
         responses,
         trials,
@@ -214,7 +214,7 @@ def _trials(
     columns = list(dict.fromkeys(map(label_name, columns)))
     events = pd.Series([name for run in runs for name in _event_names(run)])
     if not stimulus_column and STIMULUS_NAMES.isdisjoint(columns) and events.nunique() > 1:
-        unused = f", not from the metadata ({some(columns)})" if columns else ""
+        unused = f"; --stimulus-column can choose {some(columns, 10)}" if columns else ""
         return events, table, f"the event names{unused}"
     key = stimulus_key(columns, stimulus_column, f"The metadata of {origin}")
     return table[key], table.drop(columns=key), f"the metadata's '{key}'"

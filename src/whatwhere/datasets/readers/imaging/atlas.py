@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -38,6 +38,8 @@ class Areas:
     places: dict[str, IntArray] = field(default_factory=dict)
     understood: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    unnamed_atlases: list[str] = field(default_factory=list)
+    """A sentence on each that gave no area. One hemisphere may well have none."""
 
     def add_atlas(self, atlas: MapFile, names: Mapping[int, str] | None, named_by: str) -> None:
         """Labels take their `names`; or else those of the file's table; or else their numbers."""
@@ -48,7 +50,7 @@ class Areas:
                 f"{atlas.name} holds fractions, but an atlas needs a whole number for each area. "
                 "Threshold a probabilistic atlas, and resample labels by nearest neighbour."
             )
-        present = np.unique(labels).astype(np.int64).tolist()
+        present = np.sort(pd.unique(labels)).astype(np.int64).tolist()
         if names is None:
             names, named_by = _names_of_file(atlas, present)
         elif 0 in names and not _BACKGROUND.fullmatch(names[0]) and 0 not in atlas.labels:
@@ -62,10 +64,11 @@ class Areas:
             if label in present and not _BACKGROUND.fullmatch(names[label])
         }
         if not named:
-            raise InputError(
+            self.unnamed_atlases.append(
                 f"{atlas.name} holds the labels {some(present, 10)}, and {named_by} names none of "
                 f"them as an area: it has {some(names, 10) or 'none'}."
             )
+            return
         # Numbered from 1, so that 0 can stand for "outside" whatever it meant in the file.
         number_of = {label: number for number, label in enumerate(named, 1)}
         numbers = np.array([number_of.get(label, 0) for label in present], np.int32)
@@ -118,8 +121,13 @@ class Areas:
             volume[source.volume.voxels] = labels[source.volume.places]
         how = ""
         if not source.volume.coincides(self.grid.volume):
+            labelled = np.count_nonzero(volume) * source.volume.cubic_mm
             volume = self._resample(volume, file, source.volume, self.grid.volume)
-            how = f" ({source.describe()}, resampled by the affines to the nearest voxel)"
+            share = np.count_nonzero(volume) * self.grid.volume.cubic_mm / (labelled or 1)
+            how = (
+                f" ({source.describe()}, resampled by the affines to the nearest voxel; about "
+                f"{min(share, 1):.0%} of it lies within the maps)"
+            )
         if self.grid.volume.places is None:
             return volume, how
         carried[self.grid.volume.places] = volume[self.grid.volume.voxels]
@@ -159,7 +167,7 @@ def _only_map(file: MapFile) -> FloatArray:
             "area its label in one map, or a mask of its own."
         )
     (values,) = file.read(Places.of(np.arange(file.grid.size), file.grid.shape))
-    return np.nan_to_num(values.astype(np.float64), posinf=0, neginf=0)
+    return np.nan_to_num(values.astype(file.dtype), posinf=0, neginf=0)
 
 
 def _names_of_file(atlas: MapFile, present: list[int]) -> tuple[dict[int, str], str]:
@@ -167,7 +175,7 @@ def _names_of_file(atlas: MapFile, present: list[int]) -> tuple[dict[int, str], 
         return atlas.labels, "its table of labels"
     positive = [label for label in present if label > 0]
     if positive == [1]:
-        return {1: stem(atlas.name) if atlas.path else "mask"}, "the file's name"
+        return {1: stem(atlas.name) if atlas.location else "mask"}, "the file's name"
     return {label: str(label) for label in positive}, "the labels' numbers"
 
 
@@ -191,11 +199,13 @@ def _paired_surfaces(file: MapFile, grid: Grid) -> list[tuple[Surface, Surface]]
     return pairs
 
 
-def label_names(given: Any, column: str | None = None) -> tuple[dict[int, str], str]:
+def label_names(
+    given: Any, column: str | None, sheets: Sequence[str]
+) -> tuple[dict[int, str], str]:
     """The name of each label, from a table or its path, a dict or a list; and what to call that."""
     if isinstance(given, str | os.PathLike):
         path = Path(given).expanduser()
-        table = _label_table(path)
+        table = _label_table(path, sheets)
         index_column, name_column = _label_columns(table.names, column, path)
         indices = table.integers(index_column).tolist()
         names = table.text(name_column, optional=True)
@@ -214,12 +224,12 @@ def label_names(given: Any, column: str | None = None) -> tuple[dict[int, str], 
     return dict(zip(map(int, numbers), as_texts(series), strict=True)), "`names`"
 
 
-def _label_table(path: Path) -> tables.Table:
+def _label_table(path: Path, sheets: Sequence[str]) -> tables.Table:
     if not path.is_file():
         raise InputError(f"{path} is missing.")
     for key in _INDEX_COLUMNS:
         try:
-            return tables.read_table(path, key)
+            return tables.read_table(path, key, sheets)
         except tables.NoHeaderError:
             continue
     raise InputError(f"{path} needs a header with the columns 'index' and 'name'.")

@@ -1,6 +1,7 @@
 """One NIfTI, GIFTI or CIFTI file or image, as a grid and a series of maps."""
 
 import contextlib
+import math
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -41,16 +42,18 @@ class Places:
 
     @classmethod
     def of(cls, flat: IntArray, shape: tuple[int, ...]) -> Places:
-        return cls(flat, np.ravel_multi_index(np.unravel_index(flat, shape), shape, order="F"))
+        position_on_disk = np.arange(math.prod(shape)).reshape(shape, order="F")
+        return cls(flat, position_on_disk.ravel()[flat])
 
 
 @dataclass(frozen=True)
 class MapFile:
     """What a file's header tells, and the way to its values."""
 
-    name: str
+    location: Path | None
+    """The file that it came from, if any."""
     path: Path | None
-    """None for an image in memory."""
+    """The same, unless the values are in memory, where they may have been changed."""
     grid: Grid
     n_maps: int
     dtype: np.dtype
@@ -62,10 +65,18 @@ class MapFile:
     """Its table of labels."""
 
     @property
+    def name(self) -> str:
+        return _name(self.location)
+
+    @property
     def structure(self) -> str | None:
         """Of a GIFTI file, its one surface."""
         is_gifti = self.grid.brain_models is None and self.grid.surfaces
         return next(iter(self.grid.surfaces)) if is_gifti else None
+
+
+def _name(location: Path | None) -> str:
+    return location.name if location else "the image"
 
 
 def is_map_file(path: Path) -> bool:
@@ -74,6 +85,12 @@ def is_map_file(path: Path) -> bool:
 
 def is_mesh_file(path: Path) -> bool:
     return path.name.lower().endswith(".surf.gii")
+
+
+def ending(name: str) -> str:
+    """Such as .nii.gz or .func.gii; "" for a name that is no map's."""
+    match = _ENDING.search(name)
+    return match[0].lower() if match else ""
 
 
 def stem(name: str) -> str:
@@ -121,14 +138,14 @@ def open_maps(given: Any) -> MapFile:
             f"A map must be a path or a nibabel image, not {type(given).__name__}. Wrap an array "
             "in nibabel.Nifti1Image(array, affine)."
         )
-    name = path.name if path else Path(image.get_filename() or "the image").name
+    location = path or (Path(image.get_filename()) if image.get_filename() else None)
     if isinstance(image, nibabel.GiftiImage):
-        return _gifti(image, name, path)
+        return _gifti(image, location, path)
     proxy = image.dataobj
     if not image.in_memory and isinstance(getattr(proxy, "file_like", None), str | os.PathLike):
         path = Path(proxy.file_like)
     is_cifti = isinstance(image, nibabel.Cifti2Image)
-    return _cifti(image, name, path) if is_cifti else _volume(image, name, path)
+    return _cifti(image, location, path) if is_cifti else _volume(image, location, path)
 
 
 def _float_type(stored: np.dtype, name: str) -> np.dtype:
@@ -137,9 +154,10 @@ def _float_type(stored: np.dtype, name: str) -> np.dtype:
     return np.result_type(stored, np.float32)
 
 
-def _volume(image: Any, name: str, path: Path | None) -> MapFile:
+def _volume(image: Any, location: Path | None, path: Path | None) -> MapFile:
     from nibabel.arrayproxy import ArrayProxy
 
+    name = _name(location)
     series = [int(length) for length in image.shape[3:] if length != 1]
     if len(series) > 1:
         raise InputError(
@@ -154,7 +172,7 @@ def _volume(image: Any, name: str, path: Path | None) -> MapFile:
     else:
         path = None
         read = partial(_volumes_in_memory, image, grid.shape)
-    return MapFile(name, path, grid, n_maps, _float_type(data.dtype, name), read)
+    return MapFile(location, path, grid, n_maps, _float_type(data.dtype, name), read)
 
 
 def _stored_volumes(proxy: Any, size: int, n_maps: int, places: Places) -> Iterator[FloatArray]:
@@ -189,9 +207,10 @@ def _is_proxy(image: Any) -> bool:
     return not isinstance(image.dataobj, np.ndarray)
 
 
-def _cifti(image: Any, name: str, path: Path | None) -> MapFile:
+def _cifti(image: Any, location: Path | None, path: Path | None) -> MapFile:
     from nibabel import cifti2
 
+    name = _name(location)
     with _reading(path):
         axes = [image.header.get_axis(number) for number in range(image.ndim)]
     series = (cifti2.ScalarAxis, cifti2.SeriesAxis, cifti2.LabelAxis)
@@ -217,11 +236,14 @@ def _cifti(image: Any, name: str, path: Path | None) -> MapFile:
                     yield values[places.flat]
 
     map_names = [str(text) for text in getattr(maps, "name", ())]
-    return MapFile(name, path, cifti_grid(brain_models), len(maps), dtype, read, map_names, labels)
+    return MapFile(
+        location, path, cifti_grid(brain_models), len(maps), dtype, read, map_names, labels
+    )
 
 
-def _gifti(image: Any, name: str, path: Path | None) -> MapFile:
+def _gifti(image: Any, location: Path | None, path: Path | None) -> MapFile:
     """GIFTI has no header apart from its data, so a file is parsed again when it is read."""
+    name = _name(location)
     maps = _gifti_maps(image, name)
     grid = surface_grid([structure_of(image, name)], [len(maps[0])])
     in_memory = None if path else maps
@@ -233,7 +255,7 @@ def _gifti(image: Any, name: str, path: Path | None) -> MapFile:
     map_names = [array.meta.get("Name", "") for array in image.darrays]
     labels = {int(each.key): getattr(each, "label", "") or "" for each in image.labeltable.labels}
     dtype = _float_type(np.result_type(*{values.dtype for values in maps}), name)
-    return MapFile(name, path, grid, len(maps), dtype, read, map_names, labels)
+    return MapFile(location, path, grid, len(maps), dtype, read, map_names, labels)
 
 
 def _gifti_maps(image: Any, name: str) -> list[FloatArray]:

@@ -40,6 +40,11 @@ class Volume:
     places: IntArray | None = None
     """For each of `voxels`, its index in the flattened grid."""
 
+    @property
+    def cubic_mm(self) -> float:
+        """Of one voxel."""
+        return float(abs(np.linalg.det(self.affine[:3, :3])))
+
     def coincides(self, other: Volume) -> bool:
         same_affine = np.abs(self.affine - other.affine).max() <= SAME_PLACE_MM
         return self.shape == other.shape and bool(same_affine)
@@ -76,7 +81,8 @@ class Grid:
         if self.brain_models is not None:
             return f"{self.size:,} grayordinates"
         if self.volume:
-            sizes = " x ".join(f"{mm:.3g}" for mm in np.linalg.norm(self.affine[:3, :3], axis=0))  # type: ignore[index]
+            edges = np.linalg.norm(self.volume.affine[:3, :3], axis=0)
+            sizes = " x ".join(f"{millimetres:.3g}" for millimetres in edges)
             return f"{' x '.join(map(str, self.shape))} voxels of {sizes} mm"
         counts = (f"{each.n_vertices:,} {name}".strip() for name, each in self.surfaces.items())
         return f"{' and '.join(counts)} vertices"

@@ -17,8 +17,9 @@ from whatwhere.datasets.readers.contents import Contents
 from whatwhere.datasets.readers.imaging.atlas import Areas, label_names
 from whatwhere.datasets.readers.imaging.files import load_image, open_maps, structure_of
 from whatwhere.datasets.readers.imaging.grids import Grid
+from whatwhere.datasets.readers.imaging.pairing import map_of_each_row, named_files
 from whatwhere.datasets.readers.imaging.series import MapSeries
-from whatwhere.datasets.readers.imaging.trials import TrialTable, map_of_each_row
+from whatwhere.datasets.readers.imaging.trials import TrialTable
 from whatwhere.datasets.space import LEFT, RIGHT, Space
 
 _FSAVERAGE5_VERTICES = 10_242
@@ -35,18 +36,26 @@ class AreaSources:
     masks: Mapping[str, Sequence[Any]] = field(default_factory=dict)
     meshes: Sequence[Path] = ()
     """To draw a surface on."""
+    sheets: Sequence[str] = ()
+    """Which to read, if `names` is a workbook."""
 
 
 def read_maps(
-    subject: str, sources: Iterable[Any], table: TrialTable, regions: AreaSources, cache: Cache
+    subject: str,
+    sources: Iterable[Any],
+    table: TrialTable,
+    regions: AreaSources,
+    cache: Cache,
+    *,
+    is_listed: bool = False,
 ) -> Contents:
-    """`sources` are paths or images, in the order of the trials unless the table names them."""
+    """`sources` are paths or images, in an order that `is_listed` by the user or else was found."""
     files = [open_maps(source) for source in sources]
     if not files:
         raise InputError(f"{subject} has no maps; give a NIfTI, GIFTI or CIFTI file, or a list.")
-    series = MapSeries(files)
+    series = MapSeries(named_files(table, files))
     grid = series.grid
-    maps, joined_by = map_of_each_row(table, series)
+    maps, joined_by = map_of_each_row(table, series, is_listed)
     shown = table.shown
     areas = _find_areas(grid, regions)
 
@@ -95,7 +104,7 @@ def _find_areas(grid: Grid, regions: AreaSources) -> Areas:
     names = None
     named_by = ""
     if regions.names is not None:
-        names, named_by = label_names(regions.names, regions.name_column)
+        names, named_by = label_names(regions.names, regions.name_column, regions.sheets)
     atlases = [open_maps(source) for source in regions.atlases]
     masks = [(name, open_maps(one)) for name, group in regions.masks.items() for one in group]
     # Areas may be shared by subjects of whom some have maps of one hemisphere only.
@@ -109,8 +118,9 @@ def _find_areas(grid: Grid, regions: AreaSources) -> Areas:
 
     given = [*atlases, *(mask for _, mask in masks)]
     if not given:
-        padding = np.arange(grid.size) if grid.volume else _vertex_places(grid)
-        areas.places["all"] = padding
+        areas.places["all"] = np.arange(grid.size) if grid.volume else _vertex_places(grid)
+    elif areas.unnamed_atlases and not areas.places:
+        raise InputError(areas.unnamed_atlases[0])
     elif not any(map(len, areas.places.values())):
         raise InputError(
             f"No area of {some(file.name for file in given)} overlaps the maps "

@@ -6,6 +6,7 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +16,16 @@ from whatwhere._utils.errors import InputError, some
 from whatwhere.datasets.readers.contents import Contents, in_folder
 from whatwhere.datasets.readers.folder import layout
 from whatwhere.datasets.readers.folder.subject import SubjectFolder
-from whatwhere.datasets.readers.imaging.files import is_map_file, is_mesh_file, open_maps, stem
+from whatwhere.datasets.readers.imaging.files import (
+    ending,
+    is_map_file,
+    is_mesh_file,
+    open_maps,
+    stem,
+)
 from whatwhere.datasets.readers.imaging.maps import AreaSources, as_list, read_maps
+from whatwhere.datasets.readers.imaging.pairing import FIT_A_GLM
 from whatwhere.datasets.readers.imaging.trials import (
-    FIT_A_GLM,
     TrialTable,
     is_attributes_file,
     read_trials,
@@ -43,7 +50,7 @@ class ImagingReader:
         maps = _find_maps(folder)
         if not maps:
             return []
-        regions = _area_sources([folder], None)
+        regions = _area_sources([folder])
         masks = [path for group in regions.masks.values() for path in group]
         attributes = list(filter(is_attributes_file, layout.children(folder)))
         return [*maps, *regions.atlases, *masks, *attributes]
@@ -53,10 +60,12 @@ class ImagingReader:
 
     def read(self, subject: SubjectFolder, files: list[Path]) -> Recording:
         folder = subject.path
-        maps = _find_maps(folder) if subject.source.is_dir() else _with_twin(subject.source)
-        table = read_trials(_trials_file(folder, maps), subject.options.stimulus_column)
+        maps = _find_maps(folder) if subject.source.is_dir() else _with_twins([subject.source])
+        sheets = subject.options.variable or ()
+        table = read_trials(_trials_file(folder, maps), subject.options.stimulus_column, sheets)
         places = list(dict.fromkeys([folder, subject.root]))
-        regions = _area_sources(places, subject.options.area_column)
+        regions = _area_sources(places)
+        regions = replace(regions, name_column=subject.options.area_column, sheets=sheets)
         if not (regions.atlases or regions.masks):
             others = [path.name for path in _map_files(folder) if path not in maps]
             raise InputError(
@@ -86,7 +95,8 @@ def _find_maps(folder: Path) -> list[Path]:
     trials = layout.find_all(folder, "trials", tables.SUFFIXES)
     with contextlib.suppress(InputError):
         named = _named_files(read_trials(trials[0], None), folder) if trials else []
-        if named:
+        # Beside a file of responses, the column may only say which run each came from.
+        if named and not (responses and _BOLD.search(named[0].name)):
             return named
     inner = [path for path in children if path.name.lower() in _MAP_FOLDERS and path.is_dir()]
     nested = [path for each in inner for path in _maps_in(each)]
@@ -101,23 +111,27 @@ def _maps_in(folder: Path) -> list[Path]:
 
 
 def _named_files(table: TrialTable, folder: Path) -> list[Path]:
+    """Those of the table's column `file`, if any of them is there."""
     paths = []
-    for name in dict.fromkeys(table.file_names or ()):
+    for name in filter(None, dict.fromkeys(table.file_names or ())):
         places = [folder / inner / name for inner in ("", *_MAP_FOLDERS)]
-        paths += _with_twin(next((path for path in places if path.exists()), places[0]))
-    return list(dict.fromkeys(Path(os.path.normpath(path)) for path in paths))
+        found = next((path for path in places if path.exists()), places[0])
+        paths.append(Path(os.path.normpath(found)))
+    return _with_twins(paths) if any(path.exists() for path in paths) else []
 
 
-def _with_twin(path: Path) -> list[Path]:
-    """A GIFTI file and that of the other hemisphere."""
-    if ".gii" not in path.name.lower() or not path.is_file():
-        return [path]
-    ending = path.name[path.name.rfind(".", 0, path.name.lower().rfind(".gii")) :]
-    longest_word = max(re.split(r"[._-]", stem(path.name)), key=len)
-    candidates = path.parent.glob(f"*{glob.escape(longest_word)}*")
-    twins = [each for each in candidates if stem(each.name) == stem(path.name)]
-    alike = [each for each in twins if is_map_file(each) and each.name.endswith(ending)]
-    return sorted({path, *alike})
+def _with_twins(paths: list[Path]) -> list[Path]:
+    """Each GIFTI file with that of the other hemisphere."""
+
+    def pair_of(path: Path) -> tuple[Path, str, str]:
+        return path.parent, stem(path.name), ending(path.name)
+
+    folders = {path.parent for path in paths if ".gii" in ending(path.name) and path.exists()}
+    pairs = defaultdict(list)
+    for folder in folders:
+        for path in _map_files(folder):
+            pairs[pair_of(path)].append(path)
+    return list(dict.fromkeys(twin for path in paths for twin in pairs[pair_of(path)] or [path]))
 
 
 def _trials_file(folder: Path, maps: list[Path]) -> Path:
@@ -137,7 +151,7 @@ def _trials_file(folder: Path, maps: list[Path]) -> Path:
     )
 
 
-def _area_sources(folders: list[Path], name_column: str | None) -> AreaSources:
+def _area_sources(folders: list[Path]) -> AreaSources:
     """From the first of `folders` that has areas; a lone mask counts only if none has."""
     names = [path for each in folders for path in layout.find_all(each, "atlas", tables.SUFFIXES)]
     meshes = [
@@ -151,7 +165,7 @@ def _area_sources(folders: list[Path], name_column: str | None) -> AreaSources:
         )
         if atlases or masks:
             table = layout.find(names[0].parent, "atlas") if names and atlases else None
-            return AreaSources(atlases, table, name_column, masks, meshes)
+            return AreaSources(atlases, table, masks=masks, meshes=meshes)
     for folder in folders:
         masks = _masks(list(filter(_is_region_file, _map_files(folder))))
         if masks:
@@ -171,7 +185,8 @@ def read_arguments(
     subject: str, betas: Any, table: TrialTable, atlas: Any, names: Any, cache: Cache
 ) -> Contents:
     """For `Dataset.from_nifti`."""
-    sources = [each for given in as_list(betas) for each in _expanded(given, table)]
+    listed = as_list(betas)
+    sources = [each for given in listed for each in _expanded(given, table)]
     if isinstance(atlas, Mapping):
         regions = AreaSources(masks={str(name): as_list(mask) for name, mask in atlas.items()})
     elif isinstance(atlas, str | os.PathLike) and Path(atlas).expanduser().is_dir():
@@ -183,7 +198,7 @@ def read_arguments(
     else:
         atlases = as_list(atlas)
         regions = AreaSources(atlases, _table_beside(atlases[0]) if names is None else names)
-    return read_maps(subject, sources, table, regions, cache)
+    return read_maps(subject, sources, table, regions, cache, is_listed=len(listed) == len(sources))
 
 
 def _expanded(given: Any, table: TrialTable) -> list[Any]:
@@ -199,6 +214,6 @@ def _expanded(given: Any, table: TrialTable) -> list[Any]:
 
 def _table_beside(atlas: Any) -> Path | None:
     """atlas.csv for atlas.nii.gz, also if that was loaded already."""
-    name = atlas if isinstance(atlas, str | os.PathLike) else open_maps(atlas).path
+    name = atlas if isinstance(atlas, str | os.PathLike) else open_maps(atlas).location
     path = Path(name).expanduser() if name else None
     return layout.find(path.parent, stem(path.name).lower()) if path and path.exists() else None
