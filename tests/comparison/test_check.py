@@ -79,7 +79,7 @@ def test_aligned_data_raise_no_doubt(design):
 def test_shifted_rows_are_named_with_their_direction(shift, words):
     order, responses = planted()
     checked = check(np.roll(order, shift), responses)
-    assert checked.finding == "The data may be misaligned."
+    assert checked.finding == "The data look misaligned."
     assert "near zero" in checked.doubts[0]
     assert words in checked.doubts[1]
     assert set(checked.doubts) <= set(checked.notes)
@@ -114,7 +114,7 @@ def test_a_subject_whose_matrix_is_in_another_order_stands_out():
         for index, mean in enumerate(means)
     }
     checked = ww.check(replace(data, subjects=subjects))
-    assert checked.finding == "The data of 1 of 4 subjects may be misaligned."
+    assert checked.finding == "The data of 1 of 4 subjects are very noisy, or misaligned."
     assert checked.doubts[0].startswith("s2: agreement")
 
 

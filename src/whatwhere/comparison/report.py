@@ -8,6 +8,7 @@ import pandas as pd
 from whatwhere._utils.vocabulary import BETWEEN_SUBJECTS
 from whatwhere.comparison.method import method_of
 from whatwhere.comparison.reporting import depth, main_figure, snapshots
+from whatwhere.comparison.reporting.scale import Scale
 from whatwhere.comparison.reporting.standings import Standings
 from whatwhere.comparison.reporting.statements import by_area, cautions, overview
 from whatwhere.comparison.reporting.verdict import finding
@@ -110,6 +111,8 @@ def _main_caption(result: Result, standings: Standings) -> str:
     n_shown = len(main_figure.shown_models(standings))
     n_models = len(standings.without_twins())
     sentences = [_how_scored(result)]
+    if Scale(result).is_normalized:
+        sentences.append("It is drawn as a share of the ceiling; the tables give it undivided.")
     if main_figure.is_grid(n_shown, len(standings.areas)):
         sentences.append("For intervals, twins and ceilings, draw fewer areas: plot(areas=[...]).")
     elif result.record["settings"].get("fixed_stimuli"):

@@ -36,6 +36,7 @@ class Doubt:
     sentence: str
     misaligned: list[str]
     """The subjects whose data it suggests are misaligned."""
+    could_be_noise: bool = True
 
 
 def doubts(subject: str, sample: UnitSample) -> Iterator[Doubt]:
@@ -57,7 +58,7 @@ def doubts(subject: str, sample: UnitSample) -> Iterator[Doubt]:
     shifted = _shifted_rows(sample) or _slip(sample)
     later = _later_window(sample) if sample.recording.time_course else ""
     for sentence in filter(None, [shifted, later]):
-        yield Doubt(f"{subject}: {sentence}", [subject])
+        yield Doubt(f"{subject}: {sentence}", [subject], could_be_noise=False)
 
 
 def has_fixed_order(stimulus: IntArray) -> bool:

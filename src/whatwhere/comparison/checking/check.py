@@ -96,6 +96,7 @@ def check(
     record["understood"] = understood
     record["doubts"] = sentences
     record["misaligned"] = sorted({name for doubt in doubts for name in doubt.misaligned})
+    record["could_be_noise"] = all(doubt.could_be_noise for doubt in doubts)
     orders = [recording.stimulus for recording in _recordings(data).values()]
     record["fixed_order"] = any(map(alignment.has_fixed_order, orders))
     record["faults"] = _unreadable(data.stimuli)
@@ -104,7 +105,11 @@ def check(
 
 
 def _recordings(dataset: Dataset) -> dict[str, Recording]:
-    return {name: each for name, each in dataset.subjects.items() if isinstance(each, Recording)}
+    return {
+        name: subject
+        for name, subject in dataset.subjects.items()
+        if isinstance(subject, Recording) and any(map(len, subject.areas.values()))
+    }
 
 
 def _look_for_misalignment(

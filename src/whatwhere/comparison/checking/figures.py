@@ -54,6 +54,8 @@ def reliability(result: Result, *, areas: Sequence[str] | None = None) -> Figure
     ax.axvline(0, color="black", linewidth=0.5)
     ax.set_yticks(range(len(areas)), list(style.short_labels(areas).values()))
     ax.set(ylim=(len(areas) - 0.5, -0.5), xlabel=style.METRIC_LABELS["tau-b"])
+    # On a scale of its own, a reliability near zero would look large.
+    ax.set_xlim(right=max(ax.get_xlim()[1], 0.3))
     ax.spines["left"].set_visible(False)
     ax.tick_params(axis="y", length=0)
     if entries:

@@ -19,7 +19,9 @@ def finding(result: Result) -> str:
     if record["misaligned"]:
         subjects = f"{len(record['misaligned'])} of {counted(n_subjects, 'subject')}"
         whose = f" of {subjects}" if n_subjects > 1 else ""
-        return f"The data{whose} may be misaligned."
+        if record["could_be_noise"]:
+            return f"The data{whose} are very noisy, or misaligned."
+        return f"The data{whose} look misaligned."
     if result.tables["table"].filter(["reliability", "agreement"]).isna().all(axis=None):
         return "With no repeats and no second subject, the alignment cannot be tested."
     if record["doubts"]:

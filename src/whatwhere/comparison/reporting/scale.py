@@ -41,7 +41,7 @@ class Scale:
             self.label += f", beyond {few_in_words(settings['given'], 2)}"
 
     def divisor(self, area: str) -> float:
-        return float(self._areas.loc[area, "ceiling"]) if self.is_normalized else 1.0  # type: ignore[arg-type]
+        return float(self._areas.loc[area, "ceiling"]) if self.is_normalized else 1.0
 
     def ceiling(self, area: str) -> tuple[float, float]:
         """Give its lower and upper bound. The upper is NaN for a single estimate."""

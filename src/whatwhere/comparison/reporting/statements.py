@@ -35,6 +35,8 @@ def overview(result: Result) -> Iterator[str]:
     yield f"{models} against {areas} ({describe_sample(result)})."
     if len(result.record["dataset"].get("windows", [])) == 1:
         yield from window_sentences(result.record["dataset"])
+    if result.record["settings"].get("given"):
+        yield f"Each is scored by what it adds to {few_in_words(result.record['settings']['given'])}."
     if standings.reference:
         yield f"The reference is {standings.reference}."
 

@@ -133,7 +133,7 @@ def _who_wins(
     by_name: int = _AREAS_BY_NAME,
 ) -> str:
     """As in "a wins in V1 and V2, b in IT"."""
-    parts = []
+    parts: list[str] = []
     for model, areas in wins.items():
         verb = "in" if parts else "wins in"
         where = in_words(areas) if len(areas) <= by_name else _share(areas, standings)
