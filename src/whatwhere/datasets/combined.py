@@ -12,7 +12,6 @@ from whatwhere.datasets.recording import Responses, Seconds, TimeCourse
 
 _ROUNDING_SECONDS = 1e-6
 _LARGE_VALUES = 1 << 25
-_DESCRIBED_PARTS = 3
 
 
 @dataclass(frozen=True)
@@ -55,7 +54,7 @@ class WithGaps:
         all_units = np.arange(means.shape[1])
         for gaps in self.gaps:
             is_lost = gaps.touch(self.onsets + start, self.onsets + stop)
-            means[np.ix_(is_lost, all_units[gaps.units])] = np.nan
+            means[np.flatnonzero(is_lost)[:, None], all_units[gaps.units]] = np.nan
         return means
 
     def describe(self, start: Seconds, stop: Seconds) -> str:
@@ -70,13 +69,14 @@ class WithGaps:
 
 @dataclass(frozen=True)
 class Part:
-    """Some units, and the run of trials in which they were recorded."""
+    """Some units, and where their trials go among those of the whole."""
 
     time_course: TimeCourse
-    trials: slice
+    rows: IntArray
+    """(its trials,) -1 for one that is left out."""
 
     def of_trials(self, seconds: Seconds) -> Seconds:
-        return np.asarray(seconds)[self.trials] if np.ndim(seconds) else seconds
+        return np.asarray(seconds)[self.rows] if np.ndim(seconds) else seconds
 
 
 @dataclass(frozen=True)
@@ -102,38 +102,32 @@ class SideBySide:
 
     def join(self, means: list[FloatArray]) -> Responses:
         """From each part's (its trials, its units)."""
-        if len(means) == 1:
-            return means[0]
-        blocks = _Blocks(means, [part.trials for part in self.parts], self.n_trials)
+        all_rows = np.arange(self.n_trials)
+        if all(np.array_equal(part.rows, all_rows) for part in self.parts):
+            return np.hstack(means)
+        blocks = _Blocks(means, [part.rows for part in self.parts], self.n_trials)
         n_units = blocks.shape[1]
         return blocks if self.n_trials * n_units > _LARGE_VALUES else blocks[:, np.arange(n_units)]
 
     def describe(self, start: Seconds, stop: Seconds) -> str:
-        sentences = dict.fromkeys(
-            part.time_course.describe(part.of_trials(start), part.of_trials(stop))
-            for part in self.parts[:_DESCRIBED_PARTS]
-        )
-        return " Next part: ".join(sentences)
+        first = self.parts[0]
+        account = first.time_course.describe(first.of_trials(start), first.of_trials(stop))
+        return f"{account} That is for the first of {len(self.parts)} planes, probes or sessions."
 
 
 def side_by_side(time_courses: Sequence[TimeCourse], n_trials: int) -> TimeCourse:
     """Planes or probes that were recorded in the same trials."""
     if len(time_courses) == 1:
         return time_courses[0]
-    return _SameTrials([Part(each, slice(None)) for each in time_courses], n_trials)
-
-
-class _SameTrials(SideBySide):
-    def join(self, means: list[FloatArray]) -> FloatArray:
-        return np.hstack(means)
+    return SideBySide([Part(each, np.arange(n_trials)) for each in time_courses], n_trials)
 
 
 @dataclass(frozen=True)
 class _Blocks:
-    """Responses of many sessions, without storing the NaN of each unit's other sessions."""
+    """Responses of many sessions, without storing NaN for the trials that a session lacks."""
 
     means: list[FloatArray]
-    trials: list[slice]
+    rows: list[IntArray]
     n_trials: int
 
     @property
@@ -142,14 +136,17 @@ class _Blocks:
 
     @functools.cached_property
     def digest(self) -> str:
-        return digest(*self.means, [(trials.start, trials.stop) for trials in self.trials])
+        return digest(*self.means, *self.rows)
 
     def __getitem__(self, index: tuple[slice, IntArray]) -> FloatArray:
         units = np.arange(self.shape[1])[index[1]]
         values = np.full((self.n_trials, len(units)), np.nan, np.result_type(*self.means))
         first = 0
-        for block, trials in zip(self.means, self.trials, strict=True):
+        for block, rows in zip(self.means, self.rows, strict=True):
             is_inside = (units >= first) & (units < first + block.shape[1])
-            values[trials, is_inside] = block[:, units[is_inside] - first]
+            is_used = rows >= 0
+            values[np.ix_(rows[is_used], is_inside)] = block[
+                np.ix_(is_used, units[is_inside] - first)
+            ]
             first += block.shape[1]
         return values[index[0]]

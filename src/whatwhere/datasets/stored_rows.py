@@ -1,13 +1,14 @@
 """Long arrays that stay on disk and are read a stretch at a time: spike times, and traces."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
+from whatwhere._io.raw_arrays import cached_pieces, file_version
 from whatwhere._storage.cache import Cache, Entry
 from whatwhere._utils.arrays import FloatArray, IntArray
 from whatwhere._utils.errors import InputError, first_line
@@ -29,7 +30,7 @@ class _UserFile:
     chunk_bytes: int
 
     def read_into(self, array: np.ndarray, offset: int) -> None:
-        if _version(self.path) != self.version:
+        if file_version(self.path) != self.version:
             raise InputError(f"{self.path} has changed since it was opened; load it again.")
         unfilled = array.reshape(-1).view(np.uint8)
         with self.path.open("rb") as file:
@@ -41,14 +42,6 @@ class _UserFile:
                     raise InputError(f"{self.path} is cut off; copy it again.")
                 unfilled = unfilled[len(piece) :]
                 offset += len(piece)
-
-
-def _version(path: Path) -> tuple[int, int] | None:
-    try:
-        status = path.stat()
-    except OSError:
-        return None
-    return status.st_size, status.st_mtime_ns
 
 
 @dataclass(frozen=True)
@@ -64,7 +57,9 @@ class StoredRows:
     def in_file(cls, path: Path, offset: int, shape: tuple[int, ...], dtype: np.dtype) -> Self:
         """An array that lies in a file as it would in memory, from byte `offset` on."""
         n_bytes = math.prod(shape) * dtype.itemsize
-        return cls(_UserFile(path.absolute(), _version(path), [offset], n_bytes), 0, shape, dtype)
+        return cls(
+            _UserFile(path.absolute(), file_version(path), [offset], n_bytes), 0, shape, dtype
+        )
 
     @classmethod
     def in_hdf5(cls, stored: Any) -> Self | None:
@@ -81,7 +76,7 @@ class StoredRows:
             return None
         chunks.sort(key=lambda chunk: chunk.chunk_offset)
         starts = [chunk.byte_offset for chunk in chunks]
-        file = _UserFile(path, _version(path), starts, stored.chunks[0] * stored.dtype.itemsize)
+        file = _UserFile(path, file_version(path), starts, stored.chunks[0] * stored.dtype.itemsize)
         return cls(file, 0, stored.shape, stored.dtype)
 
     def __len__(self) -> int:
@@ -127,11 +122,9 @@ def store_rows(
     n_bytes = math.prod(shape) * np.dtype(dtype).itemsize
     if n_bytes <= SMALL_BYTES:
         return np.concatenate([np.empty((0, *shape[1:])), *blocks()], dtype=dtype)
-    entry = cache.open(key)
-    if entry is None:
-        cache.reserve(n_bytes, "Unpacking the recording")
-        with cache.create(key) as writer:
-            for block in blocks():
-                writer.write(np.ascontiguousarray(block, dtype))
-        entry = writer.entry
+
+    def pieces() -> Iterator[np.ndarray]:
+        return (np.ascontiguousarray(block, dtype) for block in blocks())
+
+    entry = cached_pieces(cache, key, pieces, n_bytes, "Unpacking the recording")
     return StoredRows(entry, 0, shape, np.dtype(dtype))

@@ -255,10 +255,8 @@ def test_large_recordings_stay_on_disk(tmp_path, monkeypatch, kind):
             dataset.window(0, 1)
 
 
-@pytest.mark.parametrize("large", [False, True])
-def test_a_dandi_folder_keeps_each_sessions_units_apart(tmp_path, monkeypatch, large):
-    if large:
-        monkeypatch.setattr(combined, "_LARGE_VALUES", 0)
+def test_a_dandi_folder_keeps_each_sessions_units_apart(tmp_path, monkeypatch):
+    monkeypatch.setattr(combined, "_LARGE_VALUES", 0)
     sessions = {("a", 2): plant(1), ("a", 1): plant(2), ("b", 1): plant(3)}
     for (mouse, day), planted in sessions.items():
         nwb = add_trials(add_units(new_nwb(mouse, day), planted), planted)
@@ -269,19 +267,36 @@ def test_a_dandi_folder_keeps_each_sessions_units_apart(tmp_path, monkeypatch, l
     assert len(dataset.stimuli) == 12
     assert "behavior.nwb" in dataset.notes[0]
     assert_planted(dataset, sessions["b", 1], subject="sub-b")
-    expected = np.full((48, 16), np.nan)
-    expected[:24, :8] = sessions["a", 1].rates
-    expected[24:, 8:] = sessions["a", 2].rates
     for each in (dataset, dataset.window(0, SECONDS)):
-        np.testing.assert_array_equal(each.subjects["sub-a"].responses[:, np.arange(16)], expected)
-    if large:
-        assert ww.compare(raw(), dataset, subjects=["sub-a"], areas=["V1"]).summary["score"][0] > 0
+        recording = each.subjects["sub-a"]
+        by_stimulus = recording.responses[:, np.arange(16)][recording.stimulus.argsort(stable=True)]
+        for columns, planted in ((slice(8), sessions["a", 2]), (slice(8, 16), sessions["a", 1])):
+            expected = planted.rates[planted.shown.argsort(stable=True)]
+            np.testing.assert_array_equal(by_stimulus[:, columns], expected)
 
     shutil.move(tmp_path / "sub-b/sub-b_ses-8_ecephys.nwb", tmp_path / "sub-a")
     assert sorted(ww.load_dataset(tmp_path / "sub-a").subjects) == ["a", "b"]
     shutil.copy(tmp_path / "sub-a/sub-a_ses-8_ecephys.nwb", tmp_path / "sub-a/copy.nwb")
     with pytest.raises(ww.InputError, match="exactly the same responses"):
         ww.load_dataset(tmp_path)
+
+
+def test_sessions_score_as_pooled_subjects_do(tmp_path):
+    PLANTED.write_stimuli(tmp_path / "pictures")
+    for day in (1, 2):
+        planted = plant(day)
+        write_plain(tmp_path / f"plain/day{day}", planted)
+        planted_ids = [text.replace(f"img{day + 5}", "grey") for text in planted.ids]
+        table = pd.read_csv(tmp_path / f"plain/day{day}/trials.csv").assign(stimulus=planted_ids)
+        table.to_csv(tmp_path / f"plain/day{day}/trials.csv", index=False)
+        nwb = add_trials(spiking(planted), planted, stimulus=planted_ids)
+        save_nwb(nwb, tmp_path / f"sessions/day{day}.nwb")
+    options = {"stimuli": tmp_path / "pictures", "blank": "grey"}
+    pooled = ww.compare(raw(), tmp_path / "plain", pool=True, **options).summary
+    joined = ww.compare(raw(), tmp_path / "sessions", **options).summary
+    np.testing.assert_allclose(joined["score"], pooled["score"], atol=1e-6)
+    # The halves are drawn by the subject's name.
+    np.testing.assert_allclose(joined["ceiling"], pooled["ceiling"], atol=0.03, equal_nan=False)
 
 
 def test_responses_beside_their_source_are_read_as_before(tmp_path):

@@ -33,7 +33,7 @@ _LABEL_FILES = (
     ("cluster_group.tsv", "group"),
 )
 """Files and their columns. A later label replaces an earlier one: curation overrules Kilosort."""
-_SAMPLE_RATE = re.compile(r"^sample_rate\s*=([^#\r\n]*)", re.MULTILINE)
+_SAMPLE_RATE = re.compile(r"(?:^|[\r\n])sample_rate\s*=([^#\r\n]*)")
 _MOST_CLUSTERS = 10**7
 
 
@@ -210,9 +210,12 @@ def _samples_by_cluster(
     owners = []
     # NumPy sorts 16-bit numbers in linear time.
     small_type = np.min_scalar_type(len(is_wanted))
+    lowest, highest = np.flatnonzero(is_wanted)[[0, -1]].tolist()
     for spikes in spans(n_spikes, BLOCK_VALUES):
         ids = _whole_numbers(clusters_path, spikes)
-        chosen = np.flatnonzero(is_wanted[ids])
+        # Comparing all ids is many times quicker than looking each up.
+        chosen = np.flatnonzero((ids >= lowest) & (ids <= highest))
+        chosen = chosen[is_wanted[ids[chosen]]]
         owners.append(ids[chosen].astype(small_type))
         samples.append(_whole_numbers(times_path, spikes)[chosen])
     return np.concatenate(samples)[np.argsort(np.concatenate(owners), kind="stable")]
@@ -258,9 +261,9 @@ def _read_labels(folder: Path) -> tuple[dict[int, str], list[str]]:
 def _label_table(path: Path) -> tuple[tables.Table, str]:
     """With the name of its column of ids, which early versions of phy call "id"."""
     try:
-        table, id_column = tables.read_table(path, "cluster_id"), "cluster_id"
+        table = tables.read_table(path, "cluster_id")
     except tables.NoHeaderError:
-        table, id_column = tables.read_table(path, "id"), "id"
+        table = tables.read_table(path, "id")
     if path.stem.lower() != "cluster_info" and not ("group" in table or "kslabel" in table):
         raise InputError(f"{path} has no column 'group' or 'KSLabel', but {some(table.names)}.")
-    return table, id_column
+    return table, "cluster_id" if "cluster_id" in table else "id"

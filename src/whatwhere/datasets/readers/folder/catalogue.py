@@ -28,7 +28,8 @@ class Catalogue:
 
     def area(self, name: str) -> str:
         """The data set's spelling of an area."""
-        return self._spellings.setdefault(unicodedata.normalize("NFKC", name).casefold(), name)
+        key = unicodedata.normalize("NFKC", name).casefold()
+        return self._spellings.setdefault(key, unicodedata.normalize("NFC", name))
 
     def number(self, stimuli: Sequence[Stimulus | None]) -> IntArray:
         """The stimuli's indices in the data set; -1 for None."""

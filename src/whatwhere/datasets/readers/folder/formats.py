@@ -79,7 +79,7 @@ def is_one_subject(folder: Path) -> bool:
     read = [path for _, files in matching_readers(folder) for path in files]
     inner = [path for path in layout.possible_subjects(folder) if matching_readers(path)]
     has_inner_trials = any(layout.has_table(path, "trials") for path in inner)
-    are_parts = all(any(file.is_relative_to(path) for file in read) for path in inner)
+    are_parts = {place for file in read for place in (file, *file.parents)} >= set(inner)
     return bool(read) and are_parts and not has_inner_trials
 
 

@@ -122,10 +122,11 @@ def unread_notes(paths: list[Path], root: Path) -> list[str]:
 
 def unread_files(folder: Path, read: Sequence[Path], table_stems: Sequence[str]) -> list[Path]:
     """A subject's files of data, other than those in `read` (files or folders) and its tables."""
+    known = set(read)
     return [
         path
         for path in _data_files(folder)
-        if not any(map(path.is_relative_to, read))
+        if known.isdisjoint([path, *path.parents])
         and not path.name.lower().endswith(_MESH)
         and path.relative_to(folder).parts[0].lower() not in _SHARED_FOLDERS
         and not (path.parent == folder and _is_table(path, "areas", *table_stems))

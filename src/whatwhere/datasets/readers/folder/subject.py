@@ -84,7 +84,12 @@ class SubjectFolder:
         if path is None:
             raise InputError(f"{self.path / stem}.csv is missing. {_TABLE_CONTENTS[stem]}")
         key = label_name(self._chosen_column(role) or role)
-        table = tables.read_table(path, key, self.options.variable or ())
+        try:
+            table = tables.read_table(path, key, self.options.variable or ())
+        except tables.NoHeaderError as error:
+            raise tables.NoHeaderError(
+                f"{error} If another holds the {role}, {_naming(role)}"
+            ) from None
         if not len(table):
             raise InputError(f"{path} has a header but no rows.")
         renamed = {role: f"{role}_unused", key: role}
@@ -110,15 +115,15 @@ class SubjectFolder:
             if name in names or label_name(name) in spelled:
                 return name if name in names else spelled[label_name(name)]
         raise InputError(
-            f"{origin} has no column '{wanted[0]}', but {some(names, 30) or 'none at all'}; name "
-            f"the one that holds the {role} with --{role}-column (in Python, {role}_column=)."
+            f"{origin} has no column '{wanted[0]}', but {some(names, 30) or 'none at all'}. If one "
+            f"of those holds the {role}, {_naming(role)}"
         )
 
     def stimuli_of(self, ids: Sequence[str], origin: object) -> list[Stimulus | None]:
         """Each id's file among the stimuli. A blank id gives None: a trial that is left out."""
-        return self._without_blanks(self.catalogue.match(ids, origin))
+        return self.without_blanks(self.catalogue.match(ids, origin))
 
-    def _without_blanks(self, shown: Sequence[Stimulus | None]) -> list[Stimulus | None]:
+    def without_blanks(self, shown: Sequence[Stimulus | None]) -> list[Stimulus | None]:
         names = {stimulus.name for stimulus in shown if stimulus and not stimulus.source}
         blanks = set(filter(self.catalogue.is_blank, names))
         return [
@@ -126,7 +131,7 @@ class SubjectFolder:
         ]
 
     def _numbers(self, shown: Sequence[Stimulus | None]) -> IntArray:
-        return self.catalogue.number(self._without_blanks(shown))
+        return self.catalogue.number(self.without_blanks(shown))
 
     def unit_table(self) -> pd.DataFrame:
         """units.csv, as `from_responses` and `from_time_course` take it."""
@@ -233,3 +238,7 @@ class SubjectFolder:
             units=units.assign(area=areas).reset_index(drop=True),
             time_course=time_course,
         )
+
+
+def _naming(role: Role) -> str:
+    return f"name it with --{role}-column (in Python, {role}_column=)."

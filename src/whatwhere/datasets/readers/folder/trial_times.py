@@ -45,7 +45,7 @@ def read_times(path: Path, sheets: Sequence[str] = ()) -> FloatArray:
         vectors = [reading.values for reading in readings if 1 in reading.values.shape]
         if not vectors:
             raise InputError(f"{path} must have one column, or a column named 'time'.") from None
-        times = vectors[0].ravel()
+        times = np.ravel(vectors[0][:, np.arange(vectors[0].shape[1])])
     if len(times) < 2 or not (np.diff(times) > 0).all():
         raise InputError(f"The times in {path} must rise from row to row.")
     return times

@@ -1,5 +1,6 @@
 """Joining an optional units.csv to the numbered units that a spike sorter or suite2p found."""
 
+import contextlib
 import re
 from dataclasses import dataclass
 
@@ -53,7 +54,13 @@ def accepted_units(subject: SubjectFolder, found: FoundUnits) -> pd.DataFrame:
             "left out."
         )
     table = subject.unit_table().reindex(rows).reset_index(drop=True)
-    return table.assign(**own, area=table["area"].fillna(""))
+    areas = table["area"].fillna("")
+    if not any(areas):
+        raise InputError(
+            f"{subject.units.path} gives none of the {len(areas):,} accepted {found.noun}s an area; "
+            f"they are numbered {some(own[found.noun])}."
+        )
+    return table.assign(**own, area=areas)
 
 
 def _rows(table: Table, found: FoundUnits) -> tuple[IntArray, str]:
@@ -101,15 +108,24 @@ def _rows_in_order(table: Table, found: FoundUnits) -> tuple[IntArray, str]:
 
 def _listed_parts(table: Table, found: FoundUnits) -> list[str]:
     """Each row's part, as `found` spells it. The plane "plane1" may be written as 1."""
-    spelled = {loosely(part.removeprefix(found.part_noun)): part for part in found.parts}
-    texts = [text.lower().removeprefix(found.part_noun) for text in table.text(found.part_noun)]
-    is_known = [loosely(text) in spelled for text in texts]
+    spelled = {_plainly(part, found.part_noun): part for part in found.parts}
+    texts = [_plainly(text, found.part_noun) for text in table.text(found.part_noun)]
+    is_known = [text in spelled for text in texts]
     table.require(f"the {found.part_noun}", is_known, f"is none of {some(spelled.values())}")
-    return [spelled[loosely(text)] for text in texts]
+    return [spelled[text] for text in texts]
+
+
+def _plainly(text: str, prefix: str) -> str:
+    """plane1, 1.0 and 1.0e+00 are all 1."""
+    text = text.lower().removeprefix(prefix)
+    with contextlib.suppress(ValueError):
+        text = str(float(text.replace(",", ".")))
+    return loosely(text)
 
 
 def _rows_by_id(table: Table, found: FoundUnits, column: str) -> tuple[IntArray, str]:
-    numbers = [re.fullmatch(r"[^\d-]*(\d+)(?:[.,]0+)?", text) for text in table.text(column)]
+    # A word may stand before the number, as in roi_12.
+    numbers = [re.fullmatch(r"[^\d-]*(\d+)", _plainly(text, "")) for text in table.text(column)]
     table.require(f"'{column}'", numbers, f"must be the number of a {found.noun}")
     ids = [int(number[1]) for number in numbers if number]
     if found.part_noun in table:

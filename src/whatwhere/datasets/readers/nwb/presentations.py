@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from whatwhere._io.labels import label_name
-from whatwhere._utils.arrays import FloatArray, IntArray
+from whatwhere._utils.arrays import FloatArray
 from whatwhere._utils.errors import InputError, some
 from whatwhere.datasets.presentation import CLOCKS
 from whatwhere.datasets.readers.folder.subject import SubjectFolder
@@ -20,13 +20,17 @@ from whatwhere.datasets.readers.nwb.files import (
     column_texts,
     is_a,
     plain_columns,
-    sample_times,
+)
+from whatwhere.datasets.readers.nwb.series import (
+    SAME_ONSET_SECONDS,
+    frame_numbers,
+    from_series,
+    indexed,
+    table_of,
 )
 from whatwhere.datasets.stimuli.collect import Stimulus
 from whatwhere.datasets.traces import until_next_onset
 
-_SAME_ONSET_SECONDS = 1e-3
-_SLOWEST_MOVIE_FRAME_SECONDS = 0.11
 _NAMED_LIKE_ONSET = re.compile(
     r"((vis|visual)_?)?(stim|stimulus|image|movie)_?(on(?!e)|start).*|onset.*"
 )
@@ -60,7 +64,7 @@ def read_presentations(subject: SubjectFolder, path: Path, nwb: Any) -> Presenta
         shown, trials = _from_table(subject, path, nwb, chosen, series, origin)
     else:
         origin = f"The series '{chosen.name}' of {path}"
-        shown, trials = _from_series(subject, path, chosen, tables, origin)
+        shown, trials = from_series(subject, path, chosen, tables, origin)
     return _in_order(subject, path, shown, trials, origin)
 
 
@@ -84,7 +88,7 @@ def _choose(subject: SubjectFolder, path: Path, tables: list[Any], series: list[
         # Images in a series of their own may be a mask or a background while a table has the trials.
         has_trials = any(table.name != "epochs" for table in tables)
         usable = [each for each in series if is_a(each, "IndexSeries") or not has_trials]
-        fitting += [each for each in usable if not _table_of(each, fitting, path)]
+        fitting += [each for each in usable if not table_of(each, fitting, path)]
     if len(fitting) > 1:
         raise InputError(
             f"{path} tells stimuli in each of {some((each.name for each in fitting), 30)}. Name the "
@@ -103,23 +107,6 @@ def _choose(subject: SubjectFolder, path: Path, tables: list[Any], series: list[
         "the stimulus with --stimulus-column (in Python, stimulus_column=)"
         f"{', or a series with --trials-table' if series else ''}."
     )
-
-
-def _series_onsets(series: Any, path: Path) -> FloatArray:
-    n_shown = len(series.data)
-    if is_a(series, "ImageSeries") and series.external_file is not None:
-        n_shown = len(series.external_file)
-    return sample_times(series, n_shown, f"The series '{series.name}' of {path}")
-
-
-def _table_of(series: Any, tables: list[Any], path: Path) -> Any:
-    """The table whose rows begin at the series' onsets: both tell of the same trials."""
-    for table in tables:
-        if is_a(series, "IndexSeries") and len(table) == len(series.data):
-            distances = np.abs(table["start_time"].data[:] - _series_onsets(series, path))
-            if (distances < _SAME_ONSET_SECONDS).all():
-                return table
-    return None
 
 
 def _from_table(
@@ -141,7 +128,7 @@ def _from_table(
     rows = [row for row, text in enumerate(ids) if text not in blanks]
     if not rows:
         raise InputError(f"{origin} names no stimulus in its column '{column}'.")
-    twins = [each for each in series if _table_of(each, [table], path)]
+    twins = [each for each in series if table_of(each, [table], path)]
     stimuli = _stimuli_of_rows(subject, path, nwb, ids, rows, twins, origin)
     shown: list[Stimulus | None] = [None] * len(ids)
     for row, stimulus in zip(rows, stimuli, strict=True):
@@ -166,9 +153,9 @@ def _stimuli_of_rows(
     is_in_folder = (catalogue.files.index.find(named, origin) >= 0).any()
     if subject.options.stimuli or is_in_folder:
         return subject.stimuli_of(named, origin)
-    if len(twins) == 1 and _indexed(twins[0]) is not None:
-        frames = images.frames_of(_indexed(twins[0]), path)
-        numbers = _frame_numbers(twins[0])[rows]
+    if len(twins) == 1 and indexed(twins[0]) is not None:
+        frames = images.frames_of(indexed(twins[0]), path)
+        numbers = frame_numbers(twins[0])[rows]
         # The series says which picture was on the screen, whatever the table calls it.
         if ((numbers >= 0) & (numbers < len(frames))).all():
             return images.as_stimuli(subject, path, [frames[n] for n in numbers], origin)
@@ -206,7 +193,7 @@ def _onset_column(subject: SubjectFolder, trials: pd.DataFrame, origin: str) -> 
         return spelled[label_name(chosen)]
     for name in numbers:
         is_inside = numbers[name].between(
-            trials["start_time"] + _SAME_ONSET_SECONDS, trials["stop_time"]
+            trials["start_time"] + SAME_ONSET_SECONDS, trials["stop_time"]
         )
         if _NAMED_LIKE_ONSET.fullmatch(label_name(name)) and is_inside.mean() > 0.5:
             raise InputError(
@@ -215,98 +202,6 @@ def _onset_column(subject: SubjectFolder, trials: pd.DataFrame, origin: str) -> 
                 "onset_column=)."
             )
     return "start_time"
-
-
-def _indexed(series: Any) -> Any:
-    """The container whose images a series presents, or None."""
-    if is_a(series, "ImageSeries"):
-        return series
-    return series.indexed_timeseries if series.indexed_images is None else series.indexed_images
-
-
-def _frame_numbers(series: Any) -> IntArray:
-    return np.asarray(series.data[:], np.int64)
-
-
-def _from_series(
-    subject: SubjectFolder, path: Path, series: Any, tables: list[Any], origin: str
-) -> tuple[list[Stimulus | None], pd.DataFrame]:
-    container = _indexed(series)
-    if container is None:
-        raise InputError(f"{origin} is linked to no images; choose a table with --trials-table.")
-    frames = images.frames_of(container, path)
-    onsets = _series_onsets(series, path)
-    numbers = np.arange(len(frames)) if container is series else _frame_numbers(series)
-    is_frame = (numbers >= 0) & (numbers < len(frames))
-    unknown = [
-        str(n) for n in np.unique(numbers[~is_frame]) if not subject.catalogue.is_blank(str(n))
-    ]
-    if unknown:
-        raise InputError(
-            f"{origin} presents the images {some(unknown)}, but '{container.name}' has only "
-            f"{len(frames):,}, counted from 0. If a number stands for no stimulus, name it with --blank."
-        )
-    table = _table_of(series, tables, path)
-    trials = pd.DataFrame(index=range(len(onsets))) if table is None else plain_columns(table)
-    trials["onset"] = onsets
-    trials["window_stop"] = np.nan if table is None else trials["stop_time"] - onsets
-    until = "the next onset" if table is None else f"the stop_time of '{table.name}'"
-    subject.understood.append(
-        f"{len(trials):,} presentations of '{container.name}' come from the series '{series.name}' "
-        f"of {path.name}, each lasting until {until}."
-    )
-    numbers = np.where(is_frame, numbers, -1)
-    if _is_movie(numbers, onsets) or (subject.options.block_frames and container is not series):
-        return _movie_blocks(subject, path, container, numbers, onsets, origin)
-    stimuli = iter(images.as_stimuli(subject, path, [frames[n] for n in numbers[is_frame]], origin))
-    return [next(stimuli) if is_shown else None for is_shown in is_frame], trials
-
-
-def _is_movie(numbers: IntArray, onsets: FloatArray) -> bool:
-    if len(numbers) < 2:
-        return False
-    is_quick = np.median(np.diff(onsets)) < _SLOWEST_MOVIE_FRAME_SECONDS
-    return bool(is_quick and np.isin(np.diff(numbers), (0, 1)).mean() > 0.8)
-
-
-def _movie_blocks(
-    subject: SubjectFolder,
-    path: Path,
-    movie: Any,
-    numbers: IntArray,
-    onsets: FloatArray,
-    origin: str,
-) -> tuple[list[Stimulus | None], pd.DataFrame]:
-    """A trial is a block of frames that was shown whole. Blocks keep the statistics for movies."""
-    size = subject.options.block_frames
-    if not size:
-        raise InputError(
-            f"{origin} presents a movie frame by frame. Say how many frames make one stimulus, as in "
-            "--block-frames 15 (in Python, block_frames=15)."
-        )
-    frames = images.frames_of(movie, path)
-    if not all(frame.frames for frame in frames):
-        raise InputError(f"{origin} presents external files, which cannot be joined into blocks.")
-    is_new_frame = np.diff(numbers, prepend=-2) != 0
-    rate = 1 / np.median(np.diff(onsets[is_new_frame]))
-    # Rounded, so that sessions with slightly different clocks agree on the movie.
-    clip = images.as_clip(movie.name, frames, float(f"{rate:.3g}"))
-    whole = images.as_stimuli(subject, path, [clip], origin)[0]
-    assert whole
-
-    blocks = numbers // size
-    begins = (np.diff(blocks, prepend=-2) != 0) | (np.diff(numbers, prepend=-1) < 0)
-    first = np.flatnonzero(begins)
-    last = np.append(first[1:], len(numbers)) - 1
-    is_whole = (
-        (numbers[first] % size == 0) & (numbers[last] % size == size - 1) & (blocks[first] >= 0)
-    )
-    first = first[is_whole]
-    ends = (onsets + until_next_onset(onsets))[last[is_whole]]
-    starts = numbers[first].tolist()
-    subject.understood.append(f"They are cut into {len(first):,} blocks of {size} frames.")
-    trials = pd.DataFrame({"onset": onsets[first], "window_stop": ends - onsets[first]})
-    return [replace(whole, start=start, stop=start + size) for start in starts], trials
 
 
 def _in_order(

@@ -7,14 +7,17 @@ import numpy as np
 import pandas as pd
 
 from whatwhere._storage.hashing import digest
+from whatwhere._utils.arrays import IntArray
 from whatwhere._utils.errors import InputError, some
 from whatwhere.datasets.combined import Part, SideBySide
+from whatwhere.datasets.presentation import shared_trials
 from whatwhere.datasets.readers.folder import layout
+from whatwhere.datasets.readers.folder.catalogue import Catalogue
 from whatwhere.datasets.readers.folder.subject import SubjectFolder
 from whatwhere.datasets.readers.nwb.files import LackingError
 from whatwhere.datasets.readers.nwb.session import Session, read_session
 from whatwhere.datasets.recording import Recording
-from whatwhere.datasets.stimuli.collect import media_files
+from whatwhere.datasets.stimuli.collect import Stimulus, media_files
 
 
 class NwbReader:
@@ -73,47 +76,59 @@ class NwbReader:
 
 
 def _join_sessions(subject: SubjectFolder, sessions: list[Session]) -> Recording:
-    """Trials follow one another, and each session's units are missing in the others' trials."""
+    """The units of all files side by side."""
+    first = sessions[0]
+    shown = first.presentations.shown
+    trials = first.presentations.trials
     if len(sessions) == 1:
-        only = sessions[0]
-        shown = only.presentations.shown
-        trials = only.presentations.trials
-        return subject.from_tables(shown, only.responses, trials, only.units, only.time_course)
+        return subject.from_tables(shown, first.responses, trials, first.units, first.time_course)
 
-    sessions = sorted(sessions, key=lambda session: session.began[0])
     _require_distinct(sessions)
-    # Probes or planes of one session may have a file each. They then share their trials.
-    rows_by_key: dict[object, tuple[int, slice]] = {}
-    shown = []
-    trial_tables = []
-    unit_tables = []
-    parts = []
-    for session in sessions:
-        presentations = session.presentations
-        key = (session.began, presentations.onsets.tobytes(), presentations.durations.tobytes())
-        key_with_stimuli = (key, tuple(presentations.shown))
-        if key_with_stimuli not in rows_by_key:
-            number = len(trial_tables) + 1
-            rows = slice(len(shown), len(shown) + len(presentations.shown))
-            rows_by_key[key_with_stimuli] = (number, rows)
-            shown += presentations.shown
-            trials = presentations.trials.drop(columns="day", errors="ignore")
-            trial_tables.append(trials.assign(session=number))
-        number, rows = rows_by_key[key_with_stimuli]
-        unit_tables.append(session.units.assign(session=number, file=session.path.name))
-        parts.append(Part(session.time_course, rows))
-    subject.understood.append(
-        f"{len(sessions)} files hold {len(trial_tables)} sessions. Units of different files are "
-        "different units, and are missing in the trials of other sessions."
-    )
+    # Probes or planes of one session may have a file each.
+    if all(_have_same_trials(first, session) for session in sessions):
+        rows = [np.arange(len(shown))] * len(sessions)
+        pairing = "They have the same trials."
+    else:
+        shown, trials, rows = _pool_trials(sessions)
+        pairing = "Their k-th repeats of a stimulus share a trial."
+    subject.understood.append(f"The units of {len(sessions)} files are different units. {pairing}")
+    parts = [
+        Part(each.time_course, its_rows) for each, its_rows in zip(sessions, rows, strict=True)
+    ]
     time_course = SideBySide(parts, len(shown))
-    return subject.from_tables(
-        shown,
-        time_course.join([session.responses for session in sessions]),
-        pd.concat(trial_tables, ignore_index=True),
-        pd.concat(unit_tables, ignore_index=True),
-        time_course,
-    )
+    responses = time_course.join([session.responses for session in sessions])
+    units = pd.concat([session.units.assign(file=session.path.name) for session in sessions])
+    return subject.from_tables(shown, responses, trials, units, time_course)
+
+
+def _have_same_trials(a: Session, b: Session) -> bool:
+    timing = ["onset", "window_stop"]
+    same_times = a.presentations.trials[timing].equals(b.presentations.trials[timing])
+    return same_times and a.presentations.shown == b.presentations.shown
+
+
+def _pool_trials(
+    sessions: list[Session],
+) -> tuple[list[Stimulus | None], pd.DataFrame, list[IntArray]]:
+    """The shared trials' stimuli and table, and where each session's trials go among them.
+
+    Were the sessions laid end to end instead, a random half of a stimulus's repeats would not hold
+    half of each unit's, and every ceiling would come out too low.
+    """
+    catalogue = Catalogue(None)
+    numbers = [catalogue.number(session.presentations.shown) for session in sessions]
+    stimuli = list(catalogue.stimuli)
+    stimulus, used_rows = shared_trials(numbers, len(stimuli))
+    durations = np.full(len(stimulus), np.inf)
+    all_rows = []
+    for session, its_numbers, used in zip(sessions, numbers, used_rows, strict=True):
+        is_used = its_numbers >= 0
+        durations[used] = np.minimum(durations[used], session.presentations.durations[is_used])
+        rows = np.full(len(its_numbers), -1)
+        rows[is_used] = used
+        all_rows.append(rows)
+    trials = pd.DataFrame({"window_start": 0.0, "window_stop": durations})
+    return [stimuli[number] for number in stimulus], trials, all_rows
 
 
 def _require_distinct(sessions: list[Session]) -> None:

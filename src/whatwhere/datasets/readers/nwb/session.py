@@ -31,8 +31,6 @@ _RAREST_SPIKES_HZ = 0.1
 class Session:
     path: Path
     subject_id: str
-    began: tuple[float, str]
-    """The time at which it began, and its id."""
     presentations: Presentations
     units: pd.DataFrame
     time_course: TimeCourse
@@ -55,7 +53,6 @@ def read_session(subject: SubjectFolder, path: Path, *, has_tables: bool) -> Ses
             presentations = _listed_presentations(subject, activity)
         gaps = [*activity.gaps, *_invalid_times(nwb)]
         subject_id = as_texts([getattr(nwb.subject, "subject_id", None)])[0].strip()
-        began = (nwb.session_start_time.timestamp(), str(nwb.session_id or ""))
 
     onsets = presentations.onsets
     span = activity.span(onsets)
@@ -67,7 +64,7 @@ def read_session(subject: SubjectFolder, path: Path, *, has_tables: bool) -> Ses
     _check_responses(subject, path, responses, presentations, span)
     has_units = has_tables and layout.has_table(subject.path, "units")
     units = _with_areas(subject, path, activity, has_table=has_units)
-    return Session(path, subject_id, began, presentations, units, time_course, responses)
+    return Session(path, subject_id, presentations, units, time_course, responses)
 
 
 def _read_activity(subject: SubjectFolder, path: Path, nwb: Any) -> Activity:
@@ -110,8 +107,8 @@ def _listed_presentations(subject: SubjectFolder, activity: Activity) -> Present
     trials = table.to_frame(without=["stimulus"])
     trials = trials.assign(onset=onsets, window_start=0.0, window_stop=durations)
     order = np.argsort(onsets)
-    shown = [subject.shown[row] for row in order]
-    return Presentations(list(shown), trials.iloc[order].reset_index(drop=True))
+    shown = subject.without_blanks([subject.shown[row] for row in order])
+    return Presentations(shown, trials.iloc[order].reset_index(drop=True))
 
 
 def _invalid_times(nwb: Any) -> list[Gaps]:
@@ -168,7 +165,8 @@ def _check_responses(
 def _with_areas(
     subject: SubjectFolder, path: Path, activity: Activity, *, has_table: bool
 ) -> pd.DataFrame:
-    units = activity.units
+    # What a file means by this column is not on record, so it must not pass for a stated ceiling.
+    units = activity.units.rename(columns={"noise_ceiling": "noise_ceiling_in_file"})
     has_area = units["area"] != ""
     if has_area.any():
         if has_table:
