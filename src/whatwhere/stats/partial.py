@@ -12,6 +12,7 @@ _MAX_TERMS = 11
 _MAX_LEVELS = 60
 _NOISE_LEVELS = (0.2, 2.0)
 """Noise variance over the mean variance of a stimulus's features."""
+LEAST_TERMS_PER_MODEL = 1 + len(_NOISE_LEVELS)
 
 
 def mid_ranks(vectors: FloatArray) -> FloatArray:

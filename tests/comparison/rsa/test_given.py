@@ -81,3 +81,9 @@ def test_what_cannot_take_given_models_out_refuses_them(options):
     known, extra, noisy = three_views(0)
     with pytest.raises(ww.InputError, match="given"):
         compare({"a": [extra]}, dataset_of({"V": noisy(known)[None]}), {"g": [known]}, **options)
+
+
+def test_too_few_pairs_for_the_regression_are_refused():
+    known, extra, noisy = three_views(0, 4)
+    with pytest.raises(ww.InputError, match="has 6 pairs"):
+        compare({"a": [extra]}, dataset_of({"V": noisy(known)[None]}), {"g": [known]})

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from whatwhere._utils.arrays import BoolArray, FloatArray, IntArray
+from whatwhere._utils.errors import InputError
 from whatwhere.comparison.rsa.brain_matrices import SubjectArea
 from whatwhere.comparison.rsa.layer_grams import LayerMatrix
 from whatwhere.comparison.rsa.measures import layer_pairs
@@ -56,6 +57,20 @@ class GivenModel:
     choices: Mapping[Place, LayerChoice]
     has_choice: bool
     """Whether it had several layers."""
+
+
+def require_pairs(subject_areas: Sequence[SubjectArea], n_given: int) -> None:
+    """Refuse a regression that would leave too little of a matrix to correlate."""
+    n_needed = 2 * (1 + partial.LEAST_TERMS_PER_MODEL * n_given)
+    for subject_area in subject_areas:
+        for matrix in subject_area.matrices.values():
+            n_pairs = np.isfinite(above_diagonal(matrix.similarity)).sum()
+            if n_pairs < n_needed:
+                raise InputError(
+                    f"{subject_area.subject} {subject_area.area} has {n_pairs} pairs of stimuli, "
+                    f"and taking out the given models needs {n_needed}. Give fewer of them, or "
+                    "leave that subject out."
+                )
 
 
 class Partial(ABC):

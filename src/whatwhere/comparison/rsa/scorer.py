@@ -14,7 +14,7 @@ from whatwhere.comparison.method import Job, Scorer
 from whatwhere.comparison.rsa.brain_matrices import BrainMatrices, SubjectArea
 from whatwhere.comparison.rsa.ceilings import Ceilings, area_ceilings
 from whatwhere.comparison.rsa.designs import Designs
-from whatwhere.comparison.rsa.given import GivenModel, LayerChoice, PartialSpearman
+from whatwhere.comparison.rsa.given import GivenModel, LayerChoice, PartialSpearman, require_pairs
 from whatwhere.comparison.rsa.layer_grams import LayerMatrix, Layers, layer_grams
 from whatwhere.comparison.rsa.measures import Measure, RankCorrelation
 from whatwhere.comparison.rsa.unit_resampling import OverUnits, unit_sampling
@@ -35,6 +35,11 @@ _VERSION = 4
 """Raise this when a change alters the scores, so that cached ones are not used."""
 _SHOWN_STIMULI = 200
 """The size of the matrices that are kept for the report."""
+_MANY_CHANCES = (
+    "Layers are chosen on other subjects but on the same few stimuli, which a model with many "
+    "layers has more chances to fit. The p against chance allows for that; scores and contrasts "
+    "do not."
+)
 
 
 class RSAScorer(Scorer):
@@ -78,12 +83,18 @@ class RSAScorer(Scorer):
             self.settings["crossnobis_folds"] = self.brain.fold_names()
         self._brain_key = self._digest_brain_side()
         self._given = list(map(self._given_model, job.given))
+        require_pairs(self.brain.subject_areas, len(self._given))
 
     def score(self, source: FeatureSource) -> ModelScores:
         given_keys = [model.key for model in self._given]
         key = digest(self._brain_key, self._model_key(source), given_keys)
         arrays = self.job.cache.arrays(key, lambda: self._score_afresh(source).to_arrays())
-        return ModelScores.from_arrays(arrays)
+        scores = ModelScores.from_arrays(arrays)
+        has_several_subjects = any(len(facts.subjects) > 1 for facts in self.areas.values())
+        chose_on_same_stimuli = self.designs.fixed and has_several_subjects and scores.layers[1:]
+        if chose_on_same_stimuli and _MANY_CHANCES not in self.notes:
+            self.notes.append(_MANY_CHANCES)
+        return scores
 
     def to_ratio_scale(self, scores: FloatArray) -> FloatArray:
         return as_correlation(scores, self.metric)
@@ -115,6 +126,12 @@ class RSAScorer(Scorer):
             )
         if self.job.given:
             yield "There is no noise ceiling for what a model adds to the given ones."
+            counts = [len(self.brain.in_area(area)) for area in self.brain.areas]
+            if self.designs.fixed and min(counts) < MIN_SUBJECTS:
+                yield (
+                    f"With so few stimuli, testing what a model adds needs {MIN_SUBJECTS} subjects. "
+                    "In an area with fewer, p is left empty."
+                )
 
     def _area_facts(self, area: str) -> AreaFacts:
         subject_areas = self.brain.in_area(area)
