@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import zipfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -26,11 +27,6 @@ FORMAT = 1
 _ARRAYS = "arrays.npz"
 _STORAGE_KEYS = ("format", "kind", "tables", "files")
 """What result.json holds beside a result's record."""
-_OTHER_FOLDERS = {
-    "encoder": "it holds an encoder, which ww.load_encoder opens",
-    "predictions": "it holds predictions, which are in its .csv or .npy files",
-}
-"""Kinds of output that also have a result.json."""
 KINDS: Registry[type[Result]] = Registry(
     "kind of result",
     "whatwhere.results",
@@ -39,6 +35,7 @@ KINDS: Registry[type[Result]] = Registry(
         "partition": "whatwhere.comparison.partition.result:Partition",
         "timecourse": "whatwhere.comparison.timecourse.result:TimeCourseResult",
         "searchlight": "whatwhere.comparison.searchlight.result:Searchlight",
+        "encoder": "whatwhere.comparison.encoder.result:EncoderResult",
         "check": "whatwhere.comparison.checking.result:Checked",
         "areas": "whatwhere.comparison.areas.result:AreaComparison",
         "layers": "whatwhere.comparison.layer_similarity.result:LayerSimilarity",
@@ -280,8 +277,8 @@ def load_result(folder: Folder) -> Result:
 def _read(folder: Path, stored: Mapping[str, Any]) -> Result:
     if stored["format"] > FORMAT:
         raise InputError(f"{folder} was written by a later whatwhere; upgrade to open it.")
-    if stored["kind"] in _OTHER_FOLDERS:
-        raise InputError(f"{folder} is not a result: {_OTHER_FOLDERS[stored['kind']]}.")
+    if stored["kind"] == "predictions":
+        raise InputError(f"{folder} holds predictions, not a result: read its .csv or .npy files.")
     try:
         tables = {
             name: read_csv(folder / f"{name}.csv", kinds)
@@ -291,7 +288,7 @@ def _read(folder: Path, stored: Mapping[str, Any]) -> Result:
         if _ARRAYS in stored["files"]:
             with np.load(folder / _ARRAYS, allow_pickle=False) as file:
                 arrays = dict(file)
-    except (OSError, ValueError, KeyError) as error:
+    except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
         raise InputError(
             f"The result in {folder} has been changed or damaged ({first_line(error)})."
         ) from error
