@@ -114,7 +114,7 @@ def main(scale=1.0):
     print(HEADER)
     for ending in FORMATS:
         with tempfile.TemporaryDirectory() as folder:
-            n_trials = 5000 if ending == "csv" else 30_000
+            n_trials = 4000 if ending == "csv" else 30_000
             responses(Path(folder), ending, 50 * round(scale * n_trials / 50))
     with tempfile.TemporaryDirectory() as folder:
         matrices(Path(folder), round(scale * 1200))
