@@ -3,6 +3,7 @@ import dataclasses
 import numpy as np
 import pandas as pd
 import pytest
+import xarray
 
 import whatwhere as ww
 from tests.support.simulations import Setting
@@ -188,6 +189,21 @@ def test_matrices_over_time_with_missing_pairs(metric, few_draws):
     rows, _ = assert_as_compare(model, data, [-0.1, 0.15], metric=metric)
     assert rows["time"].item() == 0.175
     assert rows["low"].item() < rows["score"].item() < rows["high"].item()
+
+
+def test_bins_that_miss_the_onset_get_a_window_each():
+    rng = np.random.default_rng(0)
+    edges = np.arange(-50, 100, 20)
+    coords = {
+        "stimulus": ids(12),
+        "time_bin_start": ("time_bin", edges[:-1]),
+        "time_bin_end": ("time_bin", edges[1:]),
+    }
+    array = xarray.DataArray(rng.normal(size=(12, 5, 7)), coords, ["stimulus", "unit", "time_bin"])
+    data = ww.Dataset.from_xarray(array)
+    table = ww.timecourse(features(data, "model", [rng.normal(size=(12, 4))]), data).timecourse
+    np.testing.assert_allclose(table["start"], edges[:-1] / 1000)
+    assert table["score"].notna().all()
 
 
 def test_a_group_of_seeds_has_one_curve(few_draws):

@@ -52,14 +52,14 @@ def _notes_on_size(scan: Scan) -> Iterator[str]:
             f"Choosing a layer within one subject needs {MIN_FOR_HALVES} stimuli, so such "
             f"scores of {some(scan.layers.with_choice)} are left empty. Name one layer."
         )
-    if scan.n_null or not (dependence.testable and scan.options.permutations):
+    if scan.n_null or not scan.options.permutations:
         return
-    if dependence.timeline is None:
+    if scan.most_stimuli < design.MIN_FOR_HELD_OUT:
         yield (
             f"There are {scan.most_stimuli} stimuli, and a corrected test needs "
             f"{design.MIN_FOR_HELD_OUT}: p is left empty."
         )
-    else:
+    elif dependence.timeline is not None:
         yield (
             f"The test needs {design.MIN_BLOCKS} blocks in one clip, so p is left empty. "
             "Smooth features score above zero on a movie whatever their content."

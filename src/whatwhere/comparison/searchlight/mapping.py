@@ -98,7 +98,8 @@ class Volume:
             spheres = [np.searchsorted(needed, row[row >= 0]) for row in members]
             pairs[rows] = scan.brain.of_units(responses, spheres, trials)
 
-        blas_map(fill, spans(len(centres), _CENTRES_FOR_A_THREAD))
+        batch = min(_CENTRES_FOR_A_THREAD, _RESPONSES_AT_ONCE // self.sphere_size)
+        blas_map(fill, spans(len(centres), batch))
         return pairs
 
 

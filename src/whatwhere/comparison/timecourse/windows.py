@@ -55,14 +55,17 @@ def choose_windows(
         )
 
     recorded = _recorded_span(courses)
-    # A window that begins between two samples holds the later one.
-    slack = sample * (1 - 2 * _ROUNDING)
     if span is None:
         first, last = recorded or _around_presentation(dataset, width)
-        # The onset is an edge, so that no window of the baseline reaches past it.
-        first = math.ceil((first - slack) / step - _ROUNDING / 2) * step
+        # The onset is an edge, so that no window of the baseline reaches past it. Where the samples
+        # miss the onset, the first one after it is.
+        edge = 0.0
+        if recorded and sample:
+            edge = first + sample * math.ceil(-first / sample - _ROUNDING)
+            edge = edge if edge > _ROUNDING * sample else 0.0
+        first = edge + step * math.ceil((first - edge) / step - _ROUNDING)
     else:
-        first, last = _checked_span(dataset, span, recorded, slack)
+        first, last = _checked_span(dataset, span, recorded, sample)
 
     n_windows = math.floor((last - first - width) / step + _ROUNDING) + 1
     if n_windows < 1:
@@ -75,7 +78,8 @@ def choose_windows(
             f"A step of {step:g} s makes {n_windows:,} windows from {first:g} to {last:g} s, and "
             f"{_MAX_WINDOWS:,} is the most. Give a longer step or a shorter span."
         )
-    starts = np.round(first + step * np.arange(n_windows), _DECIMALS)
+    # Adding zero turns -0.0 into 0.0.
+    starts = np.round(first + step * np.arange(n_windows), _DECIMALS) + 0.0
     return Windows(starts, float(width), float(step))
 
 
@@ -121,7 +125,7 @@ def _around_presentation(dataset: Dataset, width: float) -> tuple[float, float]:
 
 
 def _checked_span(
-    dataset: Dataset, span: tuple[float, float], recorded: tuple[float, float] | None, slack: float
+    dataset: Dataset, span: tuple[float, float], recorded: tuple[float, float] | None, sample: float
 ) -> tuple[float, float]:
     are_two_numbers = np.shape(span) == (2,) and all(isinstance(t, numbers.Real) for t in span)
     if not (are_two_numbers and -math.inf < span[0] < span[1] < math.inf):
@@ -132,7 +136,7 @@ def _checked_span(
     if recorded is None:
         # This refuses a span that reaches far beyond the trials.
         dataset.window(first, last)
-    elif first < recorded[0] - slack or last > recorded[1] + slack:
+    elif first < recorded[0] - sample or last > recorded[1] + sample:
         raise InputError(
             f"The span from {first:g} to {last:g} s reaches beyond the epochs, which run from "
             f"{recorded[0]:g} to {recorded[1]:g} s after onset. Give one within them, in seconds."
