@@ -37,6 +37,8 @@ def lay_out(text, data, cache):
         for index, image in enumerate(images(60)):
             Path(f"pictures/{index % 2}").mkdir(parents=True, exist_ok=True)
             Image.fromarray(image).save(f"pictures/{index % 2}/{index}.png")
+    if "v4-recordings" in text:
+        write_folder(Path("v4-recordings"), n=40)
     if "compare allen" in text:
         nwb_files.write_nwb(Path("allen"), 1, 1, [*range(12, 36), 36, 37, 48, 49, 60])
     if "compare nsd" in text:

@@ -167,3 +167,20 @@ def test_names_patterns_twins_and_labels_are_found_beside_the_study(tmp_path):
     assert ww.study(study, tmp_path / "out", dry_run=True)["state"].item() == "done"
     labels.write_text(labels.read_text().replace(",2", ",1"))
     assert ww.study(study, tmp_path / "out", dry_run=True)["state"].item() == "to do"
+
+
+def test_a_partition_and_an_encoder_have_their_chapters(tmp_path):
+    write_folder(tmp_path / "data", n=40)
+    (tmp_path / "net.py").write_text(
+        "import torch, whatwhere as ww\ndef make(): return ww.Model(torch.nn.AvgPool2d(4), size=8)\n"
+    )
+    analyses = (
+        '[analyses.parts]\nkind = "partition"\ndata = "d"\nmodels = ["pixels", "blur=net.py:make"]\n'
+        '[analyses.kept]\nkind = "fit-encoder"\ndata = "d"\nmodel = "net.py:make"\n'
+    )
+    findings = ww.study(write_study(tmp_path, analyses), tmp_path / "out")
+    assert findings["analysis"].tolist() == ["parts", "kept"]
+    parts = ww.load_result(tmp_path / "out/analyses/parts").partition
+    assert set(parts["part"]) == {"unique to pixels", "unique to blur", "shared"}
+    predicted = ww.load_encoder(tmp_path / "out/analyses/kept").predict(tmp_path / "data/stimuli")
+    assert len(predicted["m1"]) == 40

@@ -55,8 +55,10 @@ def print_check(checked: Any, arguments: Arguments) -> None:
 def print_encoder(encoder: Any, arguments: Arguments) -> None:
     """Print a kept encoder's held-out scores, and how to use it."""
     _print_table(encoder.scores, encoder.notes)
+    print()
+    _print_report_path(arguments)
     folder = shlex.quote(str(arguments["out"]))
-    print(f"\nPredict with: whatwhere predict {folder} STIMULI --out predictions")
+    print(f"Predict with: whatwhere predict {folder} STIMULI --out predictions")
 
 
 def print_predictions(predictions: Any, arguments: Arguments) -> None:

@@ -9,7 +9,7 @@ import pandas as pd
 
 import whatwhere as ww
 from whatwhere._storage import output
-from whatwhere._utils.errors import InputError
+from whatwhere._utils.errors import InputError, some
 from whatwhere.datasets.dataset import Dataset
 from whatwhere.results.page import Chapter, write_page
 from whatwhere.results.result import Result
@@ -44,15 +44,17 @@ def analyse(
     offered = {
         "dataset": open_data(data, analysis.reading, run_options["cache"]),
         "models": models.grouped() if kind.groups_seeds else models.sources,
+        "model": models.sources,
         "given": given.grouped() or None,
         "runs": {name: Path(source) for name, source in models.sources.items()},
         **run_options,
     }
     taken = {name: value for name, value in offered.items() if kind.takes(name)}
-    result = kind.call(**(analysis.keywords | taken))
-    result.save(folder)
-    for name, reason in result.record.get("failed", {}).items():
-        raise InputError(f"The model {name} failed ({reason}); the others are saved in {folder}")
+    kind.call(**(analysis.keywords | taken)).save(folder)
+    with output.read_contents(folder) as record:
+        failed = [f"{name} ({reason})" for name, reason in record.get("failed", {}).items()]
+    if failed:
+        raise InputError(f"These models failed, and the others are saved: {some(failed)}")
 
 
 def chapters(

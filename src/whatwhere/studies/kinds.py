@@ -74,6 +74,7 @@ KINDS = {
     "partition": Kind("whatwhere:partition"),
     "timecourse": Kind("whatwhere:timecourse", groups_seeds=True),
     "searchlight": Kind("whatwhere:searchlight", groups_seeds=True),
+    "fit-encoder": Kind("whatwhere:fit_encoder"),
     "areas": Kind("whatwhere:areas"),
     "similarity": Kind("whatwhere:similarity"),
     "units": Kind("whatwhere:dorsal_units"),
