@@ -66,6 +66,8 @@ def brain_figure(
                 draw(ax, space, values, borders, colours)
             ax.set_title(title)
         part.colorbar(colours, ax=axes, shrink=0.8 / n_rows**0.5, aspect=12, label=label)
+        for ax in axes:
+            ax.set_anchor("C")
 
     heights = [math.ceil(len(group) / per_row) for group in (scores, differences) if group]
     figure = Figure((style.PAGE_WIDTH, row_height * sum(heights)), layout="constrained")
@@ -148,7 +150,7 @@ def _show(
 ) -> None:
     """An image (height, width) from the bottom up, with a line between different labels."""
     scaled = colours.norm(np.ma.masked_invalid(values))
-    image = colours.cmap.with_extremes(bad=UNSCORED_COLOUR)(scaled, bytes=True)
+    image = np.asarray(colours.cmap.with_extremes(bad=UNSCORED_COLOUR)(scaled, bytes=True))
     image[~is_drawn] = (255, 255, 255, 0)
     ax.imshow(image, origin="lower", interpolation="none")
     y, x = np.nonzero(np.diff(labels, axis=1))

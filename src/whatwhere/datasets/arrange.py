@@ -8,12 +8,11 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from whatwhere._utils.arrays import IntArray
 from whatwhere._utils.errors import InputError
 from whatwhere.datasets.dataset import Dataset, require_recordings
+from whatwhere.datasets.presentation import shared_trials
 from whatwhere.datasets.recording import Recording
 from whatwhere.datasets.stimuli.collect import Stimulus
-from whatwhere.stats.repeats import repeat_numbers
 
 _STAMP_ROUNDING_SECONDS = 0.0015
 """Matroska stamps frames to the millisecond, so equal frames seem to differ by that much."""
@@ -119,7 +118,8 @@ def _frame_shift(movie: Stimulus, lag: float, in_frames: bool) -> Callable[[int]
 def pooled(dataset: Dataset) -> Dataset:
     """One subject with the units of all. Each one's k-th repeat of a stimulus shares a trial."""
     recordings = list(require_recordings(dataset, "Pooling").values())
-    stimulus, rows_by_subject = _shared_trials(recordings, len(dataset.stimuli))
+    shown = [recording.stimulus for recording in recordings]
+    stimulus, rows_by_subject = shared_trials(shown, len(dataset.stimuli))
     blocks = []
     ceilings = []
     unit_tables = []
@@ -147,23 +147,3 @@ def pooled(dataset: Dataset) -> Dataset:
     )
     note = f"The units of {len(recordings)} subjects are pooled."
     return replace(dataset, subjects={"pooled": together}, notes=(*dataset.notes, note))
-
-
-def _shared_trials(recordings: list[Recording], n_stimuli: int) -> tuple[IntArray, list[IntArray]]:
-    """Each pooled trial's stimulus, and for each subject the pooled trials that its trials go to.
-
-    Trials are ordered by their mean place in the subjects' sessions, so that an order of
-    presentation which the subjects share is kept.
-    """
-    # A trial's key stands for its repeat and its stimulus.
-    keys_by_subject = []
-    for recording in recordings:
-        keys = repeat_numbers(recording.stimulus) * n_stimuli + recording.stimulus
-        keys_by_subject.append(keys[recording.stimulus >= 0])
-    distinct_keys, trial_numbers = np.unique(np.concatenate(keys_by_subject), return_inverse=True)
-    places = np.concatenate([np.arange(len(keys)) / len(keys) for keys in keys_by_subject])
-    mean_place = np.bincount(trial_numbers, places) / np.bincount(trial_numbers)
-    order = np.argsort(mean_place.round(9), kind="stable")
-    row_of_key = np.argsort(order)
-    rows = [row_of_key[np.searchsorted(distinct_keys, keys)] for keys in keys_by_subject]
-    return distinct_keys[order] % n_stimuli, rows

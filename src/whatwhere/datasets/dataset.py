@@ -484,16 +484,17 @@ class Dataset:
         areas_of = from_memory.for_each_subject(areas, array_of, "areas")
         variables = as_names(variable) or ()
         opened = open_cache(cache)
-        subjects = {}
+        subjects: dict[str, Any] = {}
         for subject, given in array_of.items():
             choices = Choices(
                 variables, stimulus_column, area_column, areas_of[subject], n_listed(stimuli)
             )
             found = read_assembly(str(subject), given, choices, opened)
-            if isinstance(array, dict):
-                prefix = f"{subject}-" if len(found) > 1 else None
-                found = {prefix + key if prefix else str(subject): found[key] for key in found}
-            subjects |= found
+            for member, contents in found.items():
+                if not isinstance(array, dict):
+                    subjects[member] = contents
+                else:
+                    subjects[f"{subject}-{member}" if len(found) > 1 else str(subject)] = contents
         return as_dataset(subjects, stimuli, streams, name)
 
 

@@ -247,6 +247,16 @@ def test_what_an_array_lacks_is_named(planted, change, message):
         ww.Dataset.from_xarray(change(with_time(planted)))
 
 
+@pytest.mark.parametrize("version", ["NETCDF3_64BIT", "NETCDF4"])
+def test_a_file_that_was_cut_off_is_refused(planted, version):
+    path = planted.subject / "responses.nc"
+    with_time(planted).to_netcdf(path, format=version, engine="netcdf4")
+    planted.assert_same(ww.load_dataset(planted.root))
+    path.write_bytes(path.read_bytes()[:-20_000])
+    with pytest.raises(ww.InputError, match="damaged or cut off"):
+        ww.load_dataset(planted.root)
+
+
 def test_an_assembly_of_tuning_properties_is_refused(data):
     with pytest.raises(ww.InputError, match=r"neuronal_property.* which stimulus was shown"):
         ww.load_dataset(data / "formats/netcdf/assy_shapley_Ringach2002.nc")

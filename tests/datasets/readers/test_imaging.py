@@ -353,6 +353,8 @@ def test_haxbys_labelled_volumes_open_and_his_raw_run_needs_a_glm(data):
     np.testing.assert_array_equal(recording.responses, expected)
     assert len(dataset.stimuli) == 9
     assert recording.trials["run"].nunique() == 12
+    with pytest.raises(ww.InputError, match="fit a GLM first"):
+        ww.load_dataset(folder / "bold_25mm.nii.gz")
     with pytest.raises(ww.InputError, match=r"8 rows but .* 121 maps.* fit a GLM first"):
         ww.Dataset.from_nifti(
             folder / "bold_25mm.nii.gz", folder / "bold_events.tsv", folder / "hoc.nii.gz"

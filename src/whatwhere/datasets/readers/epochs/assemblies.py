@@ -32,6 +32,7 @@ from whatwhere.datasets.recording import Recording
 from whatwhere.datasets.trial_store import Shelf, TrialStore
 
 _SUFFIXES = (".nc", ".nc4", ".netcdf")
+_UNNAMED_VARIABLE = "__xarray_dataarray_variable__"
 
 
 @dataclass(frozen=True)
@@ -79,7 +80,7 @@ def read_assembly(subject: str, given: Any, choices: Choices, cache: Cache) -> d
     found = {}
     with _opened(path) if path else contextlib.nullcontext(given) as data:
         array = dimensions.with_plain_coordinates(_variable(data, choices.variables, origin))
-        if path and array.name:
+        if path and array.name != _UNNAMED_VARIABLE:
             origin = f"'{array.name}' in {origin}"
         members = _by_subject(array, origin) or {subject: array}
         for name, member in members.items():
@@ -100,7 +101,21 @@ def _opened(path: Path) -> Iterator[Any]:
         reading(path, RuntimeError),
         xarray.open_dataset(path, engine="netcdf4", cache=False) as data,
     ):
+        _require_whole(path, data)
         yield data
+
+
+def _require_whole(path: Path, data: Any) -> None:
+    """NetCDF 3 reads what a cut-off file lacks as zeros. It never compresses, so sizes tell."""
+    with path.open("rb") as file:
+        is_version_3 = file.read(3) == b"CDF"
+    n_bytes = sum(
+        each.size * np.dtype(each.encoding.get("dtype", "u1")).itemsize
+        for each in data.variables.values()
+        if is_version_3
+    )
+    if path.stat().st_size < n_bytes:
+        raise EOFError(f"its values need {n_bytes:,} bytes")
 
 
 def _variable(data: Any, wanted: Sequence[str], origin: str) -> Any:

@@ -42,16 +42,16 @@ def good_channels(runs: Sequence[Any], origin: object) -> pd.DataFrame:
 
 def with_areas(
     channels: pd.DataFrame, n_all: int, areas: Any, origin: str
-) -> tuple[pd.DataFrame, str]:
-    """The table of units, and a sentence on its areas. By default each type of channel is one.
+) -> tuple[pd.DataFrame, str, list[str]]:
+    """The table of units, a sentence on its areas, and notes.
 
-    The index of `channels` is their position among `n_all`.
+    By default each type of channel is an area. The index of `channels` is their position among `n_all`.
     """
     if areas is None:
         units = channels.assign(area=channels["type"])
-        return units.reset_index(drop=True), "Each type of channel is an area."
+        return units.reset_index(drop=True), "Each type of channel is an area.", []
     if isinstance(areas, str):
-        return channels.assign(area=areas).reset_index(drop=True), "All channels are one area."
+        return channels.assign(area=areas).reset_index(drop=True), "All channels are one area.", []
     if isinstance(areas, Mapping):
         areas = pd.Series(areas)
     if isinstance(areas, pd.Series):
@@ -65,10 +65,8 @@ def with_areas(
     units = pd.concat([channels.reset_index(drop=True), details.reset_index(drop=True)], axis=1)
     units["area"] = as_texts(units["area"])
     unlisted = units["channel"][rows < 0]
-    account = f"Channels are joined to {origin} {joined_by}."
-    if len(unlisted):
-        account += f" It does not list {some(unlisted)}, which are left out."
-    return units, account
+    notes = [f"channels that {origin} does not list are left out: {some(unlisted)}."]
+    return units, f"Channels are joined to {origin} {joined_by}.", notes if len(unlisted) else []
 
 
 def _spelled(names: Any) -> list[str]:

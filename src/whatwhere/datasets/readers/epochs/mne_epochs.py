@@ -86,7 +86,7 @@ def read_epochs(
     times = _shared_times(runs, origin)
     good = channels.good_channels(runs, origin)
     all_channels = runs[0].ch_names
-    units, areas_account = channels.with_areas(good, len(all_channels), areas, areas_origin)
+    units, areas_account, notes = channels.with_areas(good, len(all_channels), areas, areas_origin)
     shown, trials, named_by = _trials(runs, stimulus_column, listed, origin)
 
     names = good["channel"].tolist()
@@ -109,7 +109,6 @@ def read_epochs(
     n_dropped = sum(len(_presented(run)) - len(run) for run in runs)
     if n_dropped:
         understood.append(f"{n_dropped:,} more epochs had been dropped.")
-    notes = []
     gains = channels.equalising_gains(epochs, units)
     if gains is not None:
         epochs = replace(epochs, gains=gains)

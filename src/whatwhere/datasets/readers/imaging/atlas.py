@@ -208,7 +208,7 @@ def label_names(
         table = _label_table(path, sheets)
         index_column, name_column = _label_columns(table.names, column, path)
         indices = table.integers(index_column).tolist()
-        names = table.text(name_column, optional=True)
+        names = [" ".join(name.split()) for name in table.text(name_column, optional=True)]
         table.require("the index", ~pd.Index(indices).duplicated(), "is listed twice")
         return dict(zip(indices, names, strict=True)), path.name
     if isinstance(given, pd.DataFrame):

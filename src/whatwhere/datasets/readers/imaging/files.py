@@ -106,7 +106,7 @@ def _reading(path: Path | None) -> Iterator[None]:
     import nibabel
     from isal import isal_zlib
 
-    faults = (
+    faults: tuple[Any, ...] = (
         nibabel.filebasedimages.ImageFileError,
         nibabel.spatialimages.HeaderDataError,
         nibabel.cifti2.Cifti2HeaderError,

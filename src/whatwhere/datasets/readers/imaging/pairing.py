@@ -91,11 +91,12 @@ def map_of_each_row(table: TrialTable, series: MapSeries, is_listed: bool) -> tu
 
 
 def _count_error(rows: str, n_rows: int, name: object, n_maps: int) -> InputError:
-    advice = f" Leave the stimulus empty for a map that is no trial. {FIT_A_GLM}"
-    return InputError(
-        f"{rows} but {name} has {n_maps:,} maps. Each map needs one row."
-        + (advice if n_rows < n_maps else "")
-    )
+    message = f"{rows} but {name} has {n_maps:,} maps. Each map needs one row."
+    if n_rows < n_maps:
+        message += " Leave the stimulus empty for a map that is no trial."
+    if n_rows < n_maps or "bold" in str(name).lower():
+        message += f" {FIT_A_GLM}"
+    return InputError(message)
 
 
 def _possible_names(series: MapSeries) -> list[list[str]]:

@@ -104,7 +104,8 @@ def _require_one_grid(files: Sequence[MapFile]) -> None:
         if not first.grid.coincides(file.grid):
             raise InputError(
                 f"{file.name} ({file.grid.describe()}) and {first.name} ({first.grid.describe()}) "
-                "differ in shape or position; resample all of a subject's maps to one grid."
+                "differ in shape or position; resample all of a subject's maps to one grid, or "
+                "give only the one file."
             )
 
 

@@ -74,6 +74,8 @@ def _read_frame(path: Path, stimulus_column: str | None, sheets: Sequence[str]) 
             table = tables.read_table(path, word, sheets)
         except tables.NoHeaderError:
             continue
+        if "onset" in table:
+            table.numbers("onset", optional=True)  # Refuses what is no time, naming its line.
         # Ids stay text: 007 is not 7.
         ids = [name for name in table.names if name == key or name in STIMULUS_NAMES]
         return table.to_frame().assign(**{name: table.text(name, optional=True) for name in ids})
