@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -89,7 +89,7 @@ def read_maps(
     return Contents(
         origin=table.origin,
         shown=shown,
-        responses=with_row_order(responses, maps),
+        responses=with_row_order(cast(FloatArray, responses), maps),
         trials=table.details,
         units=pd.concat([pd.DataFrame({"area": first_area}), grid.positions(places)], axis=1),
         areas=units,
