@@ -140,6 +140,9 @@ def test_one_more_snapshot_loads_that_snapshot_only(data, monkeypatch):
     ww.train("cpc", out="run", preset="tiny", steps=1, snapshot_every=1)
     start, trained = sorted(Path("run/snapshots").iterdir())
     before = ww.compare("run/snapshots/*", data)
+    # The second snapshot borrows the first one's layers; in memory it is traced for itself.
+    traced = ww.compare(ww.load_model(trained), data)
+    assert traced.summary["score"].tolist() == before.summary["score"].tolist()[2:]
     assert [model["step"] for model in before.record["models"].values()] == [0, 1]
 
     loaded = []

@@ -79,6 +79,7 @@ def test_a_folder_gives_the_hidden_states_of_the_library(kind, tmp_path):
     twin = ww.load_model(f"untrained:hf:{tmp_path}")
     assert twin.preprocessing() == trained.preprocessing()
     fresh = twin.module.state_dict()
+    assert list(fresh) == list(trained.module.state_dict())
     for name, value in trained.module.state_dict().items():
         assert len(value.unique()) == 1 or not torch.equal(value, fresh[name]), name
 

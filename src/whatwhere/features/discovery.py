@@ -1,7 +1,7 @@
 """Finding out which layers a network has, and what their axes are, by running it on noise."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -59,6 +59,14 @@ class Discovery:
     """Whether the network needs its input in contiguous memory. Channels last is faster."""
     overwrites_weights: bool
     """Whether a forward pass changes in place what the network holds."""
+
+    def with_weights(self, architecture: str, weights: str) -> Discovery:
+        """The same layers in a network that differs only in its weights. Both are digests."""
+        layers = {
+            name: replace(layer, fingerprint=layer.fingerprint and digest(architecture, weights))
+            for name, layer in self.layers.items()
+        }
+        return replace(self, layers=layers)
 
 
 @dataclass(frozen=True)

@@ -12,14 +12,15 @@ from whatwhere._utils.devices import choose_device
 from whatwhere._utils.errors import require_known
 from whatwhere.datasets.stimuli.collect import Stimulus
 from whatwhere.features.depth import Depth
-from whatwhere.features.discovery import discover
+from whatwhere.features.discovery import Discovery, discover
 from whatwhere.features.extractor import Extractor
 from whatwhere.features.matrices import ready_source
 from whatwhere.features.readout import READOUTS, Readouts
 from whatwhere.features.remembered import Remembered, remember
 from whatwhere.features.selection import matches
 from whatwhere.features.stored import StoredLayer
-from whatwhere.models.identity import written_identity
+from whatwhere.models.fingerprint import weights_digest
+from whatwhere.models.identity import architecture_identity, written_identity
 from whatwhere.models.model import Features, Model
 from whatwhere.models.ready import RDM, LabelColumn, MatrixInFile
 from whatwhere.models.spec import ModelSpec
@@ -84,6 +85,7 @@ class FeatureSources:
         self._unseen = {spec.name for spec in specs if spec.is_network}
         self._matched: set[str] = set()
         self._records: dict[str, dict[str, Any]] = {}
+        self._discoveries: dict[str, Discovery] = {}
         self._skips_failures = False
         if isinstance(self._layers, Mapping):
             names = [name for spec in specs if spec.is_network for name in (spec.row, spec.name)]
@@ -145,7 +147,7 @@ class FeatureSources:
         assert isinstance(model, Model)
         if self._adapt:
             model = self._adapt(model)
-        discovery = discover(model, self._device)
+        discovery = self._discover(model, is_unchanged=key is not None)
         layers = self._asked_of(spec)
         found = []
         if not isinstance(self._layers, Mapping):
@@ -167,6 +169,21 @@ class FeatureSources:
         if key_now and key in (None, key_now):
             remember(extractor, key_now, found)
         return extractor
+
+    def _discover(self, model: Model, *, is_unchanged: bool) -> Discovery:
+        """Our own runs of one architecture have the same layers, so only the first is traced.
+
+        `is_unchanged` is whether no code of the user's can have touched the network.
+        """
+        architecture = architecture_identity(model) if is_unchanged else None
+        if architecture is None:
+            return discover(model, self._device)
+        if architecture not in self._discoveries:
+            self._discoveries[architecture] = discover(model, self._device)
+            return self._discoveries[architecture]
+        return self._discoveries[architecture].with_weights(
+            architecture, weights_digest(model.module)
+        )
 
     def _description_key(self, spec: ModelSpec) -> str | None:
         """Changes whenever a network's layers or their features would; None if that is unknown."""

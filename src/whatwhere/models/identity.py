@@ -6,6 +6,8 @@ from pathlib import Path
 
 from whatwhere._storage.hashing import digest, file_digest, file_stamp
 from whatwhere.models import load
+from whatwhere.models.model import Model
+from whatwhere.models.networks.backbone import Backbone
 from whatwhere.models.provenance import library
 from whatwhere.models.sources import hub_client, runs
 
@@ -20,6 +22,15 @@ def written_identity(model: object) -> str | None:
     is_built_in = isinstance(model, str) and load.is_built_in(model)
     content = _of_built_in(str(model)) if is_built_in else _of_path(load.model_file(str(model)))
     return content and digest(content, _our_code())
+
+
+def architecture_identity(model: Model) -> str | None:
+    """All but the weights of a backbone that was just loaded; None for any other network."""
+    network = model.module
+    if not (isinstance(network, Backbone) and type(network).__module__.startswith("whatwhere.")):
+        return None
+    kind = type(network).__qualname__
+    return digest(kind, repr(network.architecture), model.preprocessing(), _our_code())
 
 
 @functools.cache

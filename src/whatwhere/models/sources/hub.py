@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import nn
 
 from whatwhere._utils.errors import InputError, first_line, some
 from whatwhere._utils.extras import import_extra
@@ -84,11 +83,18 @@ def _place(name: str) -> str:
     return str(Path(name).expanduser()) if name.startswith("~") else name
 
 
-def _built(config: Any) -> nn.Module:
+def _built(config: Any) -> Any:
     transformers = import_extra("transformers")
-    network: nn.Module = transformers.AutoModel.from_config(
+    network = transformers.AutoModel.from_config(
         copy.deepcopy(config), dtype=torch.float32, trust_remote_code=False
     )
+    saved_as = getattr(transformers, (config.architectures or [""])[0], None)
+    if saved_as and getattr(network, "pooler", None) is not None:
+        # The trained network has a pooler only if the class that saved it had one.
+        with torch.device("meta"):
+            saved = saved_as(copy.deepcopy(config))
+        if getattr(saved.base_model, "pooler", network.pooler) is None:
+            network.pooler = None
     return network.eval()
 
 
