@@ -79,4 +79,4 @@ def main(n_units=1000, n_trials=6000):
 
         write(path, n_units, n_trials, mean_hz=80)
         title = f"The same with ten times the spikes ({path.stat().st_size / 1e9:.1f} GB)"
-        report(title, measure(job, "whatwhere", path, repeats=1))
+        report(title, measure(job, "whatwhere", path, repeats=2))

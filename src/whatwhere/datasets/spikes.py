@@ -13,7 +13,7 @@ from whatwhere._utils.parallel import n_threads
 from whatwhere.datasets.recording import Seconds
 from whatwhere.datasets.stored_rows import StoredRows
 
-_SPIKES_AT_ONCE = 1 << 17
+_SPIKES_AT_ONCE = 1 << 18
 """So few that they are still in the processor's cache when they are counted."""
 _ROUNDING_SECONDS = 1e-9
 """A spike on the very edge of a window counts at its start and not at its stop, however rounded."""

@@ -119,5 +119,5 @@ def test_another_labs_nwb_file_is_not_claimed(tmp_path):
     with h5py.File(tmp_path / "session.nwb", "w") as file:
         file["units/spike_times"] = np.arange(5.0)
     (tmp_path / "cut.nwb").touch()
-    with pytest.raises(ww.InputError, match="has no subject"):
+    with pytest.raises(ww.InputError, match=r"cut\.nwb cannot be read as NWB 2"):
         ww.load_dataset(tmp_path)

@@ -145,6 +145,19 @@ def test_trials_after_the_last_spike_are_missing_and_other_clocks_are_refused(lo
         with_onsets(PLANTED.onsets * 1000)
 
 
+def test_a_file_in_milliseconds_is_refused(tmp_path):
+    path = save_nwb(add_trials(spiking(), PLANTED), tmp_path / "a.nwb")
+    with h5py.File(path, "r+") as file:
+        for name in (
+            "units/spike_times",
+            "intervals/trials/start_time",
+            "intervals/trials/stop_time",
+        ):
+            file[name][:] = 1000 * file[name][:]
+    with pytest.raises(ww.InputError, match="not milliseconds"):
+        ww.load_dataset(path)
+
+
 def test_noise_is_left_out_and_labels_choose_units(load, tmp_path):
     labels = ["noise", "mua"] + ["good"] * 6
     dataset = load(add_trials(spiking(quality=labels), PLANTED))

@@ -180,8 +180,9 @@ def _frame_times(subject: SubjectFolder, planes: list[_Plane]) -> list[FloatArra
         else:
             raise InputError(
                 f"{subject.path / 'times.csv'} is missing. It gives the time of each of the "
-                f"{len(plane.values):,} frames, in seconds on the clock of the trials' onsets. If "
-                "that clock starts with the first frame, a plane's --sample-rate in Hz will do."
+                f"{len(plane.values):,} frames, in seconds on the clock of the onsets in trials.csv. "
+                "If that clock starts with the first frame, a plane's --sample-rate in Hz will do."
+                + (layout.table_above(subject.path, "times") if subject.is_alone else "")
             )
     subject.understood.append(f"The frames' times come from {'; '.join(dict.fromkeys(accounts))}.")
     return times

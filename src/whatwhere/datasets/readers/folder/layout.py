@@ -1,5 +1,6 @@
 """Which files of a data set folder are read, so that none that looks like data is passed over."""
 
+import contextlib
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -146,6 +147,15 @@ def refuse_stray_files(folder: Path, stray: Sequence[Path], expected: str) -> No
             f"{folder} holds {names}, which would not be read. Directly in its folder, a subject "
             f"has {expected}. Rename or move what is there, or choose other subjects with --subjects."
         )
+
+
+def table_above(folder: Path, stem: str) -> str:
+    """For a message on a missing table: the user may have named suite2p/ in place of its subject."""
+    above = folder.resolve().parent
+    with contextlib.suppress(OSError):
+        if has_table(above, stem):
+            return f" If the one in {above} is meant, give that folder."
+    return ""
 
 
 def missing_file(folder: Path, name: str) -> InputError:

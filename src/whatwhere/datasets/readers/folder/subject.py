@@ -82,7 +82,8 @@ class SubjectFolder:
         """The column that has the `role` gets that name."""
         path = layout.find(self.path, stem)
         if path is None:
-            raise InputError(f"{self.path / stem}.csv is missing. {_TABLE_CONTENTS[stem]}")
+            hint = layout.table_above(self.path, stem) if self.is_alone else ""
+            raise InputError(f"{self.path / stem}.csv is missing. {_TABLE_CONTENTS[stem]}{hint}")
         key = label_name(self._chosen_column(role) or role)
         try:
             table = tables.read_table(path, key, self.options.variable or ())

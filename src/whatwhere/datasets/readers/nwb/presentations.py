@@ -150,7 +150,7 @@ def _stimuli_of_rows(
     """From the folder of stimuli; or else from the file, by name or by a series of the same trials."""
     named = [ids[row] for row in rows]
     catalogue = subject.catalogue
-    is_in_folder = (catalogue.files.index.find(named, origin) >= 0).any()
+    is_in_folder = (catalogue.files.index.find(list(dict.fromkeys(named)), origin) >= 0).any()
     if subject.options.stimuli or is_in_folder:
         return subject.stimuli_of(named, origin)
     if len(twins) == 1 and indexed(twins[0]) is not None:
@@ -159,9 +159,15 @@ def _stimuli_of_rows(
         # The series says which picture was on the screen, whatever the table calls it.
         if ((numbers >= 0) & (numbers < len(frames))).all():
             return images.as_stimuli(subject, path, [frames[n] for n in numbers], origin)
-    templates = images.find_templates(images.named_templates(nwb, path), named, origin)
+    held = images.named_templates(nwb, path)
+    templates = images.find_templates(held, named, origin) if held else None
     if templates:
         return images.as_stimuli(subject, path, templates, origin)
+    if held:
+        subject.notes.append(
+            f"{path.name} holds the stimuli {some(held, 3)}, but its trials name others, such as "
+            f"'{named[0]}'. Give a folder of files with those names, with --stimuli."
+        )
     return subject.stimuli_of(named, origin)
 
 

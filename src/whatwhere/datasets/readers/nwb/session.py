@@ -21,6 +21,7 @@ from whatwhere.datasets.readers.nwb.imaging import are_of_different_cells, read_
 from whatwhere.datasets.readers.nwb.presentations import Presentations, read_presentations
 from whatwhere.datasets.readers.nwb.units import read_units
 from whatwhere.datasets.recording import TimeCourse
+from whatwhere.datasets.traces import SLOWEST_RESPONSE_SECONDS
 
 _SLIVER = 1 / 500
 """Trials in seconds span a thousandth, at most, of a recording in milliseconds."""
@@ -75,8 +76,8 @@ def _read_activity(subject: SubjectFolder, path: Path, nwb: Any) -> Activity:
     if not names:
         held = [*nwb.acquisition, *nwb.processing, *(["units"] if nwb.units is not None else [])]
         raise LackingError(
-            f"{path} has neither units with spike times nor a RoiResponseSeries, but "
-            f"{some(held, 20) or 'no recordings at all'}. Sort its spikes, or segment its cells, first."
+            f"{path} has neither units with spike times nor a RoiResponseSeries; its recordings are: "
+            f"{some(held, 20) or 'none'}. Sort its spikes, or segment its cells, first."
         )
     wanted = set(subject.options.series or ())
     if wanted:
@@ -155,10 +156,12 @@ def _check_responses(
         )
     trials_seconds = np.ptp(presentations.onsets) + presentations.durations[-1]
     is_sliver = trials_seconds < _SLIVER * (span.stop - span.start)
-    if is_sliver and not span.sample_seconds and np.nanmean(responses) < _RAREST_SPIKES_HZ:
+    is_endless = np.median(presentations.durations) > SLOWEST_RESPONSE_SECONDS
+    is_doubtful = (is_sliver or is_endless) and not span.sample_seconds
+    if is_doubtful and np.nanmean(responses) < _RAREST_SPIKES_HZ:
         raise InputError(
-            f"The trials of {path} span {trials_seconds:g} s and hold almost no spike, while its "
-            f"spike times reach {span.stop:g}. They must be in seconds, not milliseconds or samples."
+            f"The trials of {path} span {trials_seconds:g} s and hold almost no spike, and its spike "
+            f"times reach {span.stop:g}. All must be in seconds, not milliseconds or samples."
         )
 
 

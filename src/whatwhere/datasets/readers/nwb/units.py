@@ -94,7 +94,7 @@ def _accepted(subject: SubjectFolder, units: pd.DataFrame, origin: str) -> BoolA
     if wanted:
         raise InputError(
             f"No column of {origin} labels a unit {some(wanted)}. Labels are looked for in "
-            f"{some(_LABEL_COLUMNS)}, and its columns are {some(units, 30) or 'others'}."
+            f"{some(_LABEL_COLUMNS)}, and it has {some(units, 30) or 'no column of labels'}."
         )
     return np.ones(len(units), bool)
 
