@@ -15,6 +15,7 @@ from tests.helpers import images, raw, responses_to, small_cnn, write_folder
 from whatwhere.cli import app
 from whatwhere.comparison.encoder import refit
 from whatwhere.comparison.encoding.targets import split_stimuli
+from whatwhere.results import page
 
 N = 120
 NETWORK_FILE = """
@@ -46,6 +47,13 @@ def driven_dataset(model, n_units=6, n=N):
 
 def as_tensor(stimuli):
     return torch.tensor(stimuli).movedim(-1, -3) / 255
+
+
+@pytest.fixture(autouse=True)
+def no_figures(request, monkeypatch):
+    """They take most of the time of saving."""
+    if "report" not in request.node.name:
+        monkeypatch.setattr(page, "write_report", lambda *_: None)
 
 
 @pytest.fixture
@@ -185,7 +193,7 @@ def test_another_network_is_refused(fitted, tmp_path):
         model.module[0].weight[0, 0, 0, 0] += 1e-3
     uses = [lambda: ww.load_encoder(tmp_path, model=model), lambda: encoder.predict(images(2))]
     for use in [*uses, encoder.as_module]:
-        with pytest.raises(ww.InputError, match="weights of .* have changed"):
+        with pytest.raises(ww.InputError, match=r"weights of .* have changed"):
             use()
 
 
@@ -202,16 +210,37 @@ def test_only_an_earlier_encoder_is_replaced(fitted, tmp_path):
 
 def test_a_damaged_or_later_encoder_is_refused(fitted, tmp_path):
     model, encoder = fitted
-    arrays = encoder.save(tmp_path) / "encoder.safetensors"
+    arrays = encoder.save(tmp_path) / "arrays.npz"
     whole = arrays.read_bytes()
-    for damaged in (whole[:-9], whole[:-4] + b"1234"):
+    middle = len(whole) // 2
+    for damaged in (whole[:middle], whole[:middle] + b"1234" + whole[middle + 4 :]):
         arrays.write_bytes(damaged)
         with pytest.raises(ww.InputError, match="changed or damaged"):
             ww.load_encoder(tmp_path, model=model)
-    record = tmp_path / "result.json"
-    record.write_text(json.dumps(json.loads(record.read_text()) | {"format": 2}))
+    arrays.write_bytes(whole)
+    record = json.loads((tmp_path / "result.json").read_text())
+    record["encoder"]["format"] = 2
+    (tmp_path / "result.json").write_text(json.dumps(record))
     with pytest.raises(ww.InputError, match="later whatwhere"):
         ww.load_encoder(tmp_path, model=model)
+
+
+def test_the_folder_is_a_result_with_a_report(tmp_path):
+    data, _ = driven_dataset(network())
+    encoder = ww.fit_encoder({"mine": network()}, data, out=tmp_path / "kept")
+    assert "fitted again" in (tmp_path / "kept" / "report.html").read_text()
+    result = ww.load_result(tmp_path / "kept")
+    assert result.summary["model"].tolist() == ["mine"] * 2
+    assert result.finding == encoder.result.finding
+
+
+def test_sensors_that_a_reader_rescaled_are_predicted_on_their_own_scale():
+    data, _ = driven_dataset(network())
+    expected = ww.fit_encoder(network(), data).predict(images(2))["subject"]
+    gains = np.repeat([1, 1e13], 6)
+    data.subjects["subject"].units["rescaled_by"] = gains
+    predicted = ww.fit_encoder(network(), data).predict(images(2))["subject"]
+    np.testing.assert_allclose(predicted, expected / gains, rtol=1e-4)
 
 
 def test_features_cannot_make_an_encoder():
@@ -227,7 +256,9 @@ def test_the_commands_label_each_row_with_its_stimulus(tmp_path, monkeypatch):
     new = dict(zip(["=cat", "dog2", "dog10"], images(3, seed=1), strict=True))
     for name, image in new.items():
         Image.fromarray(image).save(f"new/{name}.png")
-    assert not app(["fit-encoder", "data", "--model", "pixels", "--out", "kept"], standalone_mode=False)
+    assert not app(
+        ["fit-encoder", "data", "--model", "pixels", "--out", "kept"], standalone_mode=False
+    )
     assert not app(["predict", "kept", "new", "--out", "predicted"], standalone_mode=False)
     table = pd.read_csv("predicted/m2.csv", index_col="stimulus")
     assert pd.read_csv("predicted/stimuli.csv")["stimulus"].tolist() == table.index.tolist()

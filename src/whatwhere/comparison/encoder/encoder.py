@@ -19,7 +19,10 @@ from whatwhere.comparison.encoder.network import Network
 from whatwhere.datasets.dataset import Dataset
 from whatwhere.datasets.stimuli.collect import Stimulus, as_stimuli, with_white
 from whatwhere.models.load import ModelLike, load_model
-from whatwhere.results.result import Folder
+from whatwhere.results.result import Folder, Result
+
+_SCORE_COLUMNS = ["model", "area", "layer", "score", "low", "high", "ceiling", "normalized", "p"]
+_UNIT_COLUMNS = ["subject", "area", "unit", "layer", "r", "r2", "ceiling"]
 
 
 class Encoder:
@@ -32,27 +35,29 @@ class Encoder:
         held out before the last fit, with its interval, ceiling and p.
     units : DataFrame
         For each unit that is predicted: its subject, area, number, layer, and held-out r and R².
-    record : dict
-        Versions, seed, settings, the model's name and digest, and notes.
+    result : Result
+        The whole comparison that scored it, with its figures and its record.
     """
 
-    def __init__(self, _contents: stored.Contents, _network: Network) -> None:
-        self._contents = _contents
+    def __init__(self, _result: Result, _network: Network) -> None:
+        self.result = _result
+        self.scores: pd.DataFrame = _result.summary[_SCORE_COLUMNS]
+        self.units: pd.DataFrame = predicted_units(_result)
         self._network = _network
-        self.scores: pd.DataFrame = _contents.tables["scores"]
-        self.units: pd.DataFrame = _contents.tables["units"]
-        self.record = _contents.record
-        self._columns = subject_columns(self.record["n_units"])
-        self._n_columns = sum(self.record["n_units"].values())
+        self._maps = stored.maps_of(_result)
+        n_units = _result.record["encoder"]["n_units"]
+        self._columns = subject_columns(n_units)
+        self._n_columns = sum(n_units.values())
 
     def __repr__(self) -> str:
-        model = self.record["model"]["name"]
-        return f"Encoder({model!r}, subjects={list(self._columns)}, layers={self._contents.layers})"
+        name = self._network.model.name
+        layers = list(self._network.readouts)
+        return f"Encoder({name!r}, subjects={list(self._columns)}, layers={layers})"
 
     @property
     def notes(self) -> list[str]:
         """What was left out or left empty, and why."""
-        return list(self.record["notes"])
+        return self.result.notes
 
     def predict(
         self, stimuli: Any, *, white: float | None = None, memory: str | int | None = None
@@ -89,7 +94,7 @@ class Encoder:
         responses = np.full((len(shown), self._n_columns), np.nan, np.float32)
         start = 0
         for batch in self._network.batches(shown, Budget(memory)):
-            for linear_map in self._contents.maps:
+            for linear_map in self._maps:
                 predicted = linear_map.predict(batch[linear_map.layer].numpy())
                 responses[start : start + len(predicted), linear_map.columns] = predicted
             start += len(predicted)
@@ -129,10 +134,10 @@ class Encoder:
             require_known("subject", subject, self._columns)
             kept = self._columns[subject]
         self._network.require_same_weights()
-        return EncoderModule(self._network, self._contents.maps, self._n_columns, kept)
+        return EncoderModule(self._network, self._maps, self._n_columns, kept)
 
     def save(self, folder: Folder) -> Path:
-        """Keep the encoder, without its network's weights and without any stimuli.
+        """Keep the encoder with its report, but without the network's weights or any stimuli.
 
         Parameters
         ----------
@@ -145,8 +150,14 @@ class Encoder:
             The folder, for `load_encoder`.
         """
         path = Path(folder).expanduser()
-        stored.write(self._contents, path)
+        stored.require_free(path)
+        self.result.save(path)
         return path
+
+
+def predicted_units(scored: Result) -> pd.DataFrame:
+    """A unit in several areas takes the layer of the first."""
+    return scored.units.drop_duplicates(["subject", "unit"], ignore_index=True)[_UNIT_COLUMNS]
 
 
 def stimuli_to_show(stimuli: Any, white: float | None) -> list[Stimulus]:
@@ -182,16 +193,16 @@ def load_encoder(
     >>> ww.load_encoder(ww.fit_encoder("pixels", data).save("encoder"))
     Encoder('pixels', subjects=['subject'], layers=['pixels'])
     """
-    contents = stored.read(Path(folder).expanduser())
-    fitted = contents.record["model"]
+    result = stored.read(Path(folder).expanduser())
+    fitted = result.record["encoder"]["model"]
     loaded = reload_model(fitted) if model is None else load_model(model, seed=fitted["seed"])
-    network = Network(loaded, fitted, contents.layers, choose_device(device))
-    for linear_map in contents.maps:
+    network = Network(loaded, fitted, result.record["encoder"]["layers"], choose_device(device))
+    for linear_map in stored.maps_of(result):
         n_features = int(np.prod(network.readouts[linear_map.layer].shape))
         if n_features != len(linear_map.mean):
             raise InputError(
                 f"{linear_map.layer} of {loaded.name} has {n_features:,} features, and the encoder "
                 f"was fitted to {len(linear_map.mean):,}. Give the model that was fitted."
             )
-    network.require_same_features(contents.samples)
-    return Encoder(contents, network)
+    network.require_same_features(stored.samples_of(result))
+    return Encoder(result, network)

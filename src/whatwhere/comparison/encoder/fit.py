@@ -1,6 +1,5 @@
 """Fitting an encoder to keep."""
 
-import json
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal
@@ -8,7 +7,7 @@ from typing import Any, Literal
 from whatwhere._storage.cache import open_cache
 from whatwhere._utils.errors import InputError, some
 from whatwhere.comparison.encoder import stored
-from whatwhere.comparison.encoder.encoder import Encoder
+from whatwhere.comparison.encoder.encoder import Encoder, predicted_units
 from whatwhere.comparison.encoder.linear_map import subject_columns
 from whatwhere.comparison.encoder.model_name import describe_source
 from whatwhere.comparison.encoder.network import Network
@@ -21,10 +20,6 @@ from whatwhere.features.extractor import Extractor
 from whatwhere.models.load import ModelLike
 from whatwhere.models.spec import ModelSpec
 from whatwhere.results.result import Folder
-
-_RECORD_KEYS = ("date", "versions", "seed", "notes", "settings", "dataset")
-_SCORE_COLUMNS = ["model", "area", "layer", "score", "low", "high", "ceiling", "normalized", "p"]
-_UNIT_COLUMNS = ["subject", "area", "unit", "layer", "r", "r2", "ceiling"]
 
 
 def fit_encoder(
@@ -87,7 +82,7 @@ def fit_encoder(
     Returns
     -------
     Encoder
-        With `scores`, `predict`, `as_module` and `save`.
+        With `scores`, `result`, `predict`, `as_module` and `save`.
 
     Examples
     --------
@@ -119,29 +114,22 @@ def fit_encoder(
     )
     job = ready.job
     spec = _only_network(ready.sources.specs)
-    settings = {"readout": readout, "lag": lag, "independent": independent}
+    settings = {"readout": readout, "lag": lag, "pool": False, "independent": independent}
     scored = run_comparison(ready, data, Encoding(), settings)
     source = ready.sources.source(spec)
     assert isinstance(source, Extractor)
 
-    # A unit in several areas takes the layer of the first.
-    units = scored.units.drop_duplicates(["subject", "unit"], ignore_index=True)[_UNIT_COLUMNS]
     n_units = {name: recording.responses.shape[1] for name, recording in recordings.items()}
     targets = Encoding().prepare(data, job).subjects
-    requests = requests_by_layer(targets, units, subject_columns(n_units), job)
+    requests = requests_by_layer(targets, predicted_units(scored), subject_columns(n_units), job)
     maps = []
     for layer, features in source.stored(data.stimuli, job.stimuli_digest, list(requests)):
         maps += fit_layer(layer, features, requests[layer], job)
 
-    record = {key: scored.record[key] for key in _RECORD_KEYS}
-    record["n_units"] = n_units
-    record["model"] = source.record() | describe_source(spec.source, spec.seed)
-    record["model"] |= {"name": source.name, "readout": readout, "depth_model": depth_model}
-    # As it will be once it has been saved and loaded.
-    record = json.loads(json.dumps(record))
-    network = Network(source.model, record["model"], list(requests), source.device)
-    tables = {"scores": scored.summary[_SCORE_COLUMNS], "units": units}
-    encoder = Encoder(stored.Contents(record, tables, maps, network.samples()), network)
+    fitted = source.record() | describe_source(spec.source, spec.seed)
+    fitted |= {"name": source.name, "readout": readout, "depth_model": depth_model}
+    network = Network(source.model, fitted, list(requests), source.device)
+    encoder = Encoder(stored.as_result(scored, fitted, n_units, maps, network.samples()), network)
     if out is not None:
         encoder.save(out)
     return encoder

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from whatwhere._utils.errors import InputError
 from whatwhere.comparison.encoder.linear_map import LinearMap
 from whatwhere.comparison.encoder.network import Network
+from whatwhere.comparison.encoder.stored import MAP_ARRAYS
 from whatwhere.features.discovery import network_input
 from whatwhere.models import hooks
 from whatwhere.models.evaluation import evaluating
@@ -28,7 +29,7 @@ class _Readout(nn.Module):
     def __init__(self, linear_map: LinearMap) -> None:
         super().__init__()
         self.layer = linear_map.layer
-        for name in ("mean", "projection", "weights", "intercept", "columns"):
+        for name in MAP_ARRAYS:
             self.register_buffer(name, torch.tensor(getattr(linear_map, name)))
 
     def forward(self, features: Tensor) -> Tensor:

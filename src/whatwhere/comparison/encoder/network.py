@@ -79,18 +79,18 @@ class Network:
             )
 
     def require_same_features(self, expected: Mapping[str, FloatArray]) -> None:
-        for layer, found in self.samples().items():
-            change = np.linalg.norm(found - expected[layer])
-            if change > _TOLERANCE * np.linalg.norm(expected[layer]):
+        found = self.samples()
+        for layer, sample in expected.items():
+            if not np.linalg.norm(found[layer] - sample) <= _TOLERANCE * np.linalg.norm(sample):
                 raise InputError(
                     f"{layer} of {self.model.name} has the same weights but gives other features "
                     f"than when the encoder was fitted. {_ADVICE}"
                 )
 
     def _require_same_input(self) -> None:
-        # Through JSON, as the record has been.
-        now = json.loads(json.dumps(self.model.preprocessing()))
-        for setting, value in self._fitted["input"].items():
+        # Through JSON, which knows no tuples, as a saved record has been.
+        now, fitted = json.loads(json.dumps([self.model.preprocessing(), self._fitted["input"]]))
+        for setting, value in fitted.items():
             if now.get(setting) != value:
                 raise InputError(
                     f"{self.model.name} now takes its input with {setting} = {now.get(setting)}, "

@@ -87,10 +87,10 @@ def predict(
 
 def _write(tables: dict[str, pd.DataFrame], ids: pd.Index, encoder: Encoder, folder: Path) -> None:
     def write_table(table: pd.DataFrame, path: Path) -> None:
-        is_simulated = encoder.record["dataset"]["simulated"]
-        write_csv(table.assign(data="simulated") if is_simulated else table, path)
+        write_csv(table.assign(data="simulated") if encoder.result.simulated else table, path)
 
-    record = {"format": stored.FORMAT, "kind": _KIND, "encoder": encoder.record}
+    fitted = {key: encoder.result.record[key] for key in ("encoder", "dataset", "versions")}
+    record = {"format": stored.FORMAT, "kind": _KIND, **fitted}
     with output.replace_contents(folder, record) as stage:
         write_table(ids.to_frame(), stage / "stimuli.csv")
         for subject, table in tables.items():

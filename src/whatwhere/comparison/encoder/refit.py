@@ -120,7 +120,16 @@ def _fit_ridge(
             fit = solver.fit(means)
             weights.append(fit.weights)
             intercepts.append(fit.intercept)
-    return np.hstack(weights), np.concatenate(intercepts).astype(np.float32)
+    gains = np.concatenate([_gains(request) for request in requests])
+    return np.hstack(weights) / gains, np.concatenate(intercepts).astype(np.float32) / gains
+
+
+def _gains(request: Request) -> FloatArray:
+    """(n_units,) What a reader multiplied the responses by, to put kinds of sensor on one scale."""
+    stated = request.subject.recording.units.get("rescaled_by")
+    if stated is None:
+        return np.ones(len(request.units), np.float32)
+    return stated.to_numpy(np.float32)[request.units]
 
 
 def _weighted_sums(

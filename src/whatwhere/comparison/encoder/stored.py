@@ -1,42 +1,55 @@
-"""A kept encoder's folder: its record as JSON, its tables as CSV, and its arrays as safetensors."""
+"""A kept encoder's folder: a result, whose record and arrays also hold the fitted maps.
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+`record["encoder"]` has the format's version, the model, each subject's number of units, and the
+layer of each map. The arrays are "encoder/map0/projection" and so on.
+"""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import pandas as pd
-import safetensors.numpy
-from safetensors import SafetensorError
-
 from whatwhere._storage import output
-from whatwhere._storage.hashing import digest
 from whatwhere._utils.arrays import FloatArray
-from whatwhere._utils.errors import InputError, first_line, some
+from whatwhere._utils.errors import InputError, some
 from whatwhere.comparison.encoder.linear_map import LinearMap
-from whatwhere.results.tables import column_kinds, read_csv, write_csv
+from whatwhere.comparison.encoder.result import EncoderResult
+from whatwhere.results.result import Result, load_result
 
 FORMAT = 1
-KIND = "encoder"
-_ARRAYS = "encoder.safetensors"
-_MAP_ARRAYS = ("mean", "projection", "weights", "intercept", "columns")
-_STORAGE_KEYS = ("format", "kind", "tables", "files", "maps", "samples", "arrays_digest")
+MAP_ARRAYS = [field.name for field in dataclasses.fields(LinearMap) if field.name != "layer"]
 
 
-@dataclass(frozen=True)
-class Contents:
-    """All of an encoder but its network."""
+def as_result(
+    scored: Result,
+    model: Mapping[str, Any],
+    n_units: Mapping[str, int],
+    maps: Sequence[LinearMap],
+    samples: Mapping[str, FloatArray],
+) -> EncoderResult:
+    """Add an encoder to the comparison that `scored` it. `samples` are those of `Network`."""
+    arrays = dict(scored.arrays)
+    for index, linear_map in enumerate(maps):
+        for name in MAP_ARRAYS:
+            arrays[f"encoder/map{index}/{name}"] = getattr(linear_map, name)
+        if samples:
+            arrays[f"encoder/map{index}/sample"] = samples[linear_map.layer]
+    layers = [linear_map.layer for linear_map in maps]
+    encoder = {"format": FORMAT, "model": model, "n_units": n_units, "layers": layers}
+    return EncoderResult(scored.tables, {**scored.record, "encoder": encoder}, arrays)
 
-    record: Mapping[str, Any]
-    tables: Mapping[str, pd.DataFrame]
-    maps: list[LinearMap]
-    samples: Mapping[str, FloatArray]
-    """By layer, as `Network.samples` gave them at the fit."""
 
-    @property
-    def layers(self) -> list[str]:
-        return list(dict.fromkeys(linear_map.layer for linear_map in self.maps))
+def maps_of(result: Result) -> list[LinearMap]:
+    return [
+        LinearMap(layer, *(result.arrays[f"encoder/map{index}/{name}"] for name in MAP_ARRAYS))
+        for index, layer in enumerate(result.record["encoder"]["layers"])
+    ]
+
+
+def samples_of(result: Result) -> dict[str, FloatArray]:
+    layers = result.record["encoder"]["layers"]
+    names = {layer: f"encoder/map{index}/sample" for index, layer in enumerate(layers)}
+    return {layer: result.arrays[name] for layer, name in names.items() if name in result.arrays}
 
 
 def kind_in(folder: Path) -> str | None:
@@ -51,7 +64,7 @@ def kind_in(folder: Path) -> str | None:
 def require_free(folder: Path) -> None:
     """Refuse a folder that holds anything, unless that is an earlier encoder."""
     output.check_writable(folder)
-    if not folder.is_dir() or kind_in(folder) == KIND:
+    if not folder.is_dir() or kind_in(folder) == EncoderResult.kind:
         return
     held = sorted(path.name for path in folder.iterdir() if not path.name.startswith("."))
     if held:
@@ -60,67 +73,18 @@ def require_free(folder: Path) -> None:
         )
 
 
-def write(contents: Contents, folder: Path) -> None:
-    require_free(folder)
-    arrays = {
-        f"map{index}/{name}": np.ascontiguousarray(getattr(linear_map, name))
-        for index, linear_map in enumerate(contents.maps)
-        for name in _MAP_ARRAYS
-    }
-    for index, sample in enumerate(contents.samples.values()):
-        arrays[f"sample{index}"] = sample
-    record = {
-        "format": FORMAT,
-        "kind": KIND,
-        **contents.record,
-        "tables": {name: column_kinds(table) for name, table in contents.tables.items()},
-        "maps": [linear_map.layer for linear_map in contents.maps],
-        "samples": list(contents.samples),
-        "arrays_digest": _digest(arrays),
-    }
-    with output.replace_contents(folder, record) as stage:
-        safetensors.numpy.save_file(arrays, stage / _ARRAYS)
-        for name, table in contents.tables.items():
-            is_simulated = contents.record["dataset"]["simulated"]
-            write_csv(
-                table.assign(data="simulated") if is_simulated else table, stage / f"{name}.csv"
-            )
-
-
-def read(folder: Path) -> Contents:
-    if kind_in(folder) != KIND:
+def read(folder: Path) -> Result:
+    if kind_in(folder) != EncoderResult.kind:
         raise InputError(
-            f"{folder} is not an encoder. Give a folder that `fit-encoder` or Encoder.save wrote."
+            f"{folder} is not an encoder. Give a folder that fit-encoder or Encoder.save wrote."
         )
-    with output.read_contents(folder) as stored:
-        try:
-            return _read(folder, stored)
-        except InputError:
-            raise
-        except (OSError, ValueError, KeyError, TypeError, SafetensorError) as error:
-            raise InputError(
-                f"The encoder in {folder} has been changed or damaged ({first_line(error)})."
-            ) from error
-
-
-def _read(folder: Path, stored: Mapping[str, Any]) -> Contents:
-    if stored["format"] > FORMAT:
-        raise InputError(f"{folder} was written by a later whatwhere; upgrade to open it.")
-    arrays = safetensors.numpy.load_file(folder / _ARRAYS)
-    if _digest(arrays) != stored["arrays_digest"]:
-        raise ValueError(f"{_ARRAYS} does not match its checksum")
-    maps = [
-        LinearMap(layer, *(arrays[f"map{index}/{name}"] for name in _MAP_ARRAYS))
-        for index, layer in enumerate(stored["maps"])
-    ]
-    samples = {layer: arrays[f"sample{index}"] for index, layer in enumerate(stored["samples"])}
-    tables = {
-        name: read_csv(folder / f"{name}.csv", stored["tables"][name])
-        for name in ("scores", "units")
-    }
-    record = {key: value for key, value in stored.items() if key not in _STORAGE_KEYS}
-    return Contents(record, tables, maps, samples)
-
-
-def _digest(arrays: Mapping[str, np.ndarray]) -> str:
-    return digest(*(arrays[name] for name in sorted(arrays)))
+    result = load_result(folder)
+    try:
+        if result.record["encoder"]["format"] > FORMAT:
+            raise InputError(f"{folder} was written by a later whatwhere; upgrade to open it.")
+        maps_of(result)
+    except KeyError as error:
+        raise InputError(
+            f"The encoder in {folder} has been changed or damaged: it lacks {error}."
+        ) from error
+    return result

@@ -97,11 +97,8 @@ class EncodingScorer(Scorer):
         """Give where the units lie, for maps."""
         arrays = {}
         for subject in self._subjects:
-            if subject.recording.space is None:
-                continue
-            for name, value in vars(subject.recording.space).items():
-                if value is not None:
-                    arrays[f"space/{subject.name}/{name}"] = np.asarray(value)
+            if subject.recording.space is not None:
+                arrays |= subject.recording.space.to_arrays(subject.name)
         return arrays
 
     # The brain's side
