@@ -5,7 +5,7 @@ Run ``python -m benchmarks.method_calibration``, with the names of some cases or
 
 import argparse
 
-from tests.support.method_simulations import Beyond, Fixed, Sampled, simulate
+from tests.support.method_simulations import Beyond, Blurred, Fixed, Sampled, simulate
 from tests.support.simulations import Setting, scratch_cache
 
 IMAGES = Setting(n_stimuli=40)
@@ -17,12 +17,13 @@ CASES = {
     "crossnobis": Sampled(IMAGES, {"distance": "crossnobis"}, n_repeats=3),
     "cka": Sampled(IMAGES, CKA),
     "cka-movie": Sampled(MOVIE, CKA),
-    "reweighted": Sampled(Setting(n_stimuli=120), REWEIGHTED),
-    "reweighted-movie": Sampled(Setting(n_stimuli=160, autocorrelation=0.8), REWEIGHTED),
+    "reweighted": Blurred(Setting(n_stimuli=120), REWEIGHTED),
+    "reweighted-movie": Blurred(Setting(n_stimuli=160, autocorrelation=0.8), REWEIGHTED),
     "given-3-causes": Beyond("3 causes"),
     "given-clusters": Beyond("clusters"),
     "given-movie": Beyond("movie", n_stimuli=80),
     "given-cka": Beyond("clusters", options=CKA),
+    "given-cka-movie": Beyond("movie", n_stimuli=80, options=CKA),
     "fixed-8": Fixed(Setting(n_layers=4, n_stimuli=8, n_subjects=8)),
     "fixed-16": Fixed(Setting(n_layers=4, n_stimuli=16, n_subjects=8)),
 }

@@ -60,12 +60,12 @@ class Sampled:
     def run(self, seed):
         run = Experiment(self.setting, seed)
         causes = run.causes()
-        strong = run.layers(causes, MODERATE)
+        strong = self.layers(run, causes, MODERATE)
         models = {
             "a": strong,
-            "b": run.layers(causes, MODERATE),
-            "weak": run.layers(causes, 0.15),
-            "empty": run.layers(causes, 0),
+            "b": self.layers(run, causes, MODERATE),
+            "weak": self.layers(run, causes, 0.15),
+            "empty": self.layers(run, causes, 0),
         }
         result = self.compare(run, models, self.area(run, causes), self.area(run, causes, 1.6))
         summary = in_area(result.summary, "ventral")
@@ -83,9 +83,15 @@ class Sampled:
         run = Experiment(self.setting, seed)
         causes = run.causes()
         others = run.causes()
-        models = {"a": run.layers(causes, MODERATE), "other": run.layers(others, MODERATE)}
+        models = {
+            "a": self.layers(run, causes, MODERATE),
+            "other": self.layers(run, others, MODERATE),
+        }
         result = self.compare(run, models, self.area(run, causes), self.area(run, others))
         return {"planted interaction": findings(result.interactions)}
+
+    def layers(self, run, causes, share):
+        return run.layers(causes, share)
 
     def area(self, run, causes, noise=0.7):
         if not self.n_repeats:
@@ -101,6 +107,18 @@ class Sampled:
             {"ventral": ventral, "dorsal": dorsal}, bool(self.setting.autocorrelation)
         )
         return compare(models, dataset, seed=run.seed, **self.options)
+
+
+class Blurred(Sampled):
+    """For methods that fit: a layer's private part cannot be regressed away from the causes."""
+
+    def layers(self, run, causes, share):
+        # As informative as the same share of a layer that is not fitted.
+        kept = np.sqrt(share)
+        return [
+            np.sqrt(kept) * causes + np.sqrt(1 - kept) * run.causes()
+            for _ in range(self.setting.n_layers)
+        ]
 
 
 class Fixed(Sampled):

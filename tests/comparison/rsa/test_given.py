@@ -7,6 +7,7 @@ from sklearn.preprocessing import SplineTransformer
 
 import whatwhere as ww
 from tests.support.method_simulations import Beyond, compare, dataset_of
+from tests.support.simulations import slow
 
 
 def three_views(seed, n=60, kind="8 causes"):
@@ -87,3 +88,13 @@ def test_too_few_pairs_for_the_regression_are_refused():
     known, extra, noisy = three_views(0, 4)
     with pytest.raises(ww.InputError, match="has 6 pairs"):
         compare({"a": [extra]}, dataset_of({"V": noisy(known)[None]}), {"g": [known]})
+
+
+@pytest.mark.parametrize("method", ["rsa", "cka"])
+def test_in_a_movie_smoothness_alone_adds_nothing(method):
+    rng = np.random.default_rng(0)
+    brain, smooth, known = (slow(rng, (80, 200), 0.8) for _ in range(3))
+    data = dataset_of({"V": brain[None]}, movie=True)
+    assert compare({"a": [smooth]}, data, method=method).summary["score"].item() > 0.3
+    result = compare({"a": [smooth]}, data, {"g": [known[:, :4]]}, method=method)
+    assert result.summary["score"].item() == pytest.approx(0, abs=0.15)

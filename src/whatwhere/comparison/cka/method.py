@@ -49,7 +49,7 @@ class CKA(Method):
                 "The centred Gram matrices of the layer and of the area were each regressed "
                 "linearly on those of the given models, and the score is the CKA of the residuals."
             )
-            parts.append(text.given_text(regression))
+            parts.append(text.given_text(regression, settings))
         return text.joined([*parts, text.design_text(result), text.ceiling_text(result)])
 
     @classmethod

@@ -18,7 +18,7 @@ from whatwhere.stats.alignment import CKA, score_values, u_centred, with_all_pai
 from whatwhere.stats.design import Plan
 from whatwhere.stats.distance import EUCLIDEAN
 from whatwhere.stats.held_out import LayerScores
-from whatwhere.stats.partial import residuals
+from whatwhere.stats.partial import residuals, spline_basis
 from whatwhere.stats.similarity import above_diagonal, from_pairs
 
 if TYPE_CHECKING:
@@ -45,7 +45,7 @@ class CKAScorer(RSAScorer):
         return _Alignment()
 
     def _partial_measure(self, given: Sequence[GivenModel]) -> Measure:
-        return _PartialAlignment(given)
+        return _PartialAlignment(given, self.brain)
 
     def _grams(self, source: FeatureSource, *, is_given: bool = False) -> tuple[Layers, list[str]]:
         stimuli = self.dataset.stimuli
@@ -97,7 +97,15 @@ class _PartialAlignment(Partial):
         brain: FloatArray,
         given: Sequence[LayerMatrix],
         present: BoolArray,
+        lags: Sequence[FloatArray],
     ) -> FloatArray:
-        centred = u_centred(from_pairs(np.nan_to_num(brain), len(present)), present)
-        targets = np.vstack([layers, above_diagonal(centred)])
-        return residuals(targets, self.prepare(given, present).T, np.isfinite(brain))
+        def centred(pairs: FloatArray) -> FloatArray:
+            return above_diagonal(u_centred(from_pairs(pairs, len(present)), present))
+
+        known = np.isfinite(brain)
+        terms = list(self.prepare(given, present))
+        if lags:
+            # Centring has already done the work of the constant.
+            terms += map(centred, spline_basis(lags, int(known.sum())).T[1:])
+        targets = np.vstack([layers, centred(np.nan_to_num(brain))])
+        return residuals(targets, np.transpose(terms), known)

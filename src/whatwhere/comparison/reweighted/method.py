@@ -55,7 +55,8 @@ class ReweightedRSA(Method):
             f"the rest, each layer was reduced to at most {settings['components']:,} principal "
             "components, and a ridge regression was fitted to each unit, with its penalty chosen "
             f"by {settings['folds']}-fold cross-validation. All that follows was done on the test "
-            "stimuli alone, with the predicted responses as the layer's features.",
+            "stimuli alone, with the predicted responses as the layer's features. The "
+            "variance of a score includes that between fits to halves of the training stimuli.",
             [references.CONWELL],
         )
         parts = [fit, *RSA.matrices_text(result)]

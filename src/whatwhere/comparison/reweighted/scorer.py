@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from whatwhere._storage.hashing import digest
-from whatwhere._utils.arrays import BoolArray, FloatArray, IntArray
+from whatwhere._utils.arrays import BoolArray, FloatArray, IntArray, generator
 from whatwhere._utils.errors import InputError, some
 from whatwhere._utils.progress import progress_bar
 from whatwhere.comparison.encoding.regression import N_COMPONENTS, peak_bytes
@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from whatwhere.features.source import FeatureSource
 
 TEST_SHARE = 0.5
+_N_TRAINING_SPLITS = 6
 _BYTES_PER_GRAM_ENTRY = 8
 _LINEAR_SCALE = 0.01
 """Brings covariances so near to zero that `to_ratio_scale` keeps their ratios."""
@@ -109,6 +110,12 @@ class ReweightedScorer(RSAScorer):
             split.subject_areas.append(subject_area)
         return list(splits.values())
 
+    def _training_halves(self, n_train: int) -> BoolArray:
+        """(n_halves, n_train) Pairs of disjoint halves, made of stretches for a movie's sake."""
+        rng = generator(self.job.seed, "training halves")
+        halves = design.random_halves(np.zeros(design.N_SEGMENTS, int), _N_TRAINING_SPLITS, rng)
+        return halves[:, np.arange(n_train) * design.N_SEGMENTS // n_train]
+
     def _predict(self, source: FeatureSource, split: _Split) -> dict[str, dict[Place, Predicted]]:
         """Give each usable layer's predictions for each area, in the model's order."""
         job = self.job
@@ -121,14 +128,20 @@ class ReweightedScorer(RSAScorer):
         purpose = f"Reweighted RSA on {n_layers} layers of {source.name}"
         job.budget.require(_BYTES_PER_GRAM_ENTRY * n_entries * n_layers, purpose)
 
+        halves = self._training_halves(len(split.train))
         predicted: dict[str, dict[Place, Predicted]] = defaultdict(dict)
         with progress_bar(f"Fitting {source.name}", n_layers) as progress:
             for layer, stored in source.stored(self.dataset.stimuli, job.stimuli_digest):
                 n_stimuli = len(split.train) + len(split.test)
-                job.budget.require(peak_bytes(n_stimuli, stored.n_features), purpose)
-                encoder = LayerEncoder(stored, split.train, split.test, job.budget, self._backend)
+                for_halves = 4 * len(halves) * n_stimuli * min(stored.n_features, N_COMPONENTS)
+                job.budget.require(peak_bytes(n_stimuli, stored.n_features) + for_halves, purpose)
+                encoder = LayerEncoder(
+                    stored, split.train, split.test, halves, job.budget, self._backend
+                )
                 for subject_area in split.subject_areas if encoder.is_usable else ():
-                    predicted[layer][subject_area.place] = encoder.predict(self.brain, subject_area)
+                    predicted[layer][subject_area.place] = encoder.predict(
+                        self.brain, subject_area, self.metric
+                    )
                 progress.update()
         return {layer: predicted[layer] for layer in source.layers if layer in predicted}
 
@@ -149,7 +162,9 @@ class ReweightedScorer(RSAScorer):
         for subset, matrix in subject_area.matrices.items():
             plan = self.designs.plan(subject_area, subset)
             ranks = measure.prepare([layer.matrices[subset] for layer in layers], matrix.present)
-            by_rank.append(measure.score(ranks, subject_area, subset, plan))
+            of_subset = measure.score(ranks, subject_area, subset, plan)
+            half_fits = np.stack([layer.half_fits[subset] for layer in layers], axis=1)
+            by_rank.append(_with_error_of_fit(of_subset, half_fits))
             covariances = np.stack([layer.covariances[subset] for layer in layers], axis=1)
             by_covariance.append(_mean_in_draws(covariances, matrix.present, plan))
 
@@ -163,6 +178,18 @@ class ReweightedScorer(RSAScorer):
             name: hold_out(linear, candidates).estimate
             for name, candidates in scores.selections().items()
         }
+
+
+def _with_error_of_fit(scores: LayerScores, half_fits: FloatArray) -> LayerScores:
+    """Let each pair of resamples differ, besides, as fits to two halves of the training part do.
+
+    `half_fits` is (n_halves, n_layers). Without this, equal models would differ reliably because
+    the training stimuli happened to suit one of them.
+    """
+    mates = np.arange(len(half_fits)) ^ 1
+    errors = np.nan_to_num(half_fits - half_fits[mates]) / 2
+    by_resample = errors[np.arange(scores.resampled.shape[1]) % len(errors)]
+    return replace(scores, resampled=scores.resampled + by_resample[:, None].astype(np.float32))
 
 
 def _mean_in_draws(values: FloatArray, present: BoolArray, plan: design.Plan) -> LayerScores:

@@ -8,7 +8,7 @@ import numpy as np
 
 from whatwhere._utils.arrays import BoolArray, FloatArray, IntArray
 from whatwhere._utils.errors import InputError
-from whatwhere.comparison.rsa.brain_matrices import SubjectArea
+from whatwhere.comparison.rsa.brain_matrices import BrainMatrices, SubjectArea
 from whatwhere.comparison.rsa.layer_grams import LayerMatrix
 from whatwhere.comparison.rsa.measures import layer_pairs
 from whatwhere.comparison.scores import Place
@@ -79,8 +79,9 @@ class Partial(ABC):
     u_centre: bool
     """As for `score_values`."""
 
-    def __init__(self, given: Sequence[GivenModel]) -> None:
+    def __init__(self, given: Sequence[GivenModel], brain: BrainMatrices) -> None:
         self._given = given
+        self._brain = brain
 
     @abstractmethod
     def prepare(self, layers: Sequence[LayerMatrix], present: BoolArray) -> FloatArray:
@@ -93,6 +94,7 @@ class Partial(ABC):
         brain: FloatArray,
         given: Sequence[LayerMatrix],
         present: BoolArray,
+        lags: Sequence[FloatArray],
     ) -> FloatArray:
         """(n_layers + 1, n_pairs) What is left of the `layers`, then of the (n_pairs,) `brain`."""
 
@@ -127,6 +129,21 @@ class Partial(ABC):
         assert merged is not None
         return merged
 
+    def _lags(self, subset: int) -> list[FloatArray]:
+        """Give (n_pairs,) log distances along the timeline, if there is one, to take out too.
+
+        Otherwise a smooth given model would stand in for nearness in time. Its details would then
+        enter both residuals, and make them agree better than they do when shifted.
+        """
+        timeline = self._brain.dependence.timeline
+        if timeline is None:
+            return []
+        stimuli = self._brain.subsets[subset]
+        time = timeline.time[stimuli]
+        clip = timeline.clip[stimuli]
+        lags = np.where(clip[:, None] == clip, np.abs(time[:, None] - time), np.ptp(time) + 1)
+        return [np.log(above_diagonal(lags))]
+
     def _score_beyond(
         self,
         numbers: IntArray,
@@ -142,7 +159,7 @@ class Partial(ABC):
             for model, number in zip(self._given, numbers.tolist(), strict=True)
         ]
         brain = above_diagonal(matrix.padded())
-        left = self._residuals(layers, brain, given, matrix.present)
+        left = self._residuals(layers, brain, given, matrix.present, self._lags(subset))
         is_explained = ~left.any(axis=1)
         left[-1, np.isnan(brain)] = np.nan
         matrices = from_pairs(left, len(matrix.present))
@@ -175,11 +192,12 @@ class PartialSpearman(Partial):
         brain: FloatArray,
         given: Sequence[LayerMatrix],
         present: BoolArray,
+        lags: Sequence[FloatArray],
     ) -> FloatArray:
         known = np.isfinite(brain)
         brain_ranks = np.zeros((1, len(brain)))
         brain_ranks[:, known] = partial.mid_ranks(brain[None, known])
-        predictors = list(layer_pairs(given, present))
+        predictors = [*layer_pairs(given, present), *lags]
         for layer in given:
             covariance = layer.covariance(present)
             if covariance is not None:

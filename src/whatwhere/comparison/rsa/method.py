@@ -83,7 +83,8 @@ class RSA(Method):
                 f"The score is a partial Spearman correlation over {entries}: the ranks of the "
                 "layer's and of the area's were each regressed on cubic splines of the given "
                 f"models' similarities{noisy if distance == CORRELATION else ''}, and the "
-                "residuals were correlated."
+                "residuals were correlated.",
+                settings,
             )
         else:
             metric = METRIC_LABELS[settings["metric"]]

@@ -31,7 +31,7 @@ from whatwhere.stats.inference import MIN_SUBJECTS
 if TYPE_CHECKING:
     from whatwhere.features.source import FeatureSource
 
-_VERSION = 4
+_VERSION = 5
 """Raise this when a change alters the scores, so that cached ones are not used."""
 _SHOWN_STIMULI = 200
 """The size of the matrices that are kept for the report."""
@@ -178,7 +178,7 @@ class RSAScorer(Scorer):
         return RankCorrelation(self.metric)
 
     def _partial_measure(self, given: Sequence[GivenModel]) -> Measure:
-        return PartialSpearman(given)
+        return PartialSpearman(given, self.brain)
 
     def _model_key(self, source: FeatureSource) -> str:
         stimuli_digest = self.job.stimuli_digest

@@ -46,8 +46,10 @@ def distance_text(distance: str, folds: Sequence[str] = ("runs or else repeats",
     )
 
 
-def given_text(regression: str) -> Methods:
+def given_text(regression: str, settings: Mapping[str, Any]) -> Methods:
     """Say how given models were taken out, after the method's own sentence on its `regression`."""
+    if settings.get("contiguous"):
+        regression += " The regression also held a spline in the time between the two stimuli."
     return Methods(
         f"{regression} Each given model entered at its own best layer, chosen without the data "
         "that were scored. The null moved the model's residuals (Freedman and Lane, 1983), and a "
