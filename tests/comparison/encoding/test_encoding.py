@@ -87,6 +87,17 @@ def test_the_test_responses_choose_nothing(monkeypatch):
     assert after.summary["score"].item() < 0 < before.summary["score"].item()
 
 
+def test_an_r2_below_zero_is_not_called_above_chance():
+    responses, features = planted()
+    _, test = split_stimuli(dataset(responses), 0)["subject"]
+    responses[:, test] += 10
+    result = encode(features, responses)
+    (row,) = result.summary.itertuples()
+    assert row.score < 0
+    assert row.p < 0.01
+    assert result.finding.startswith("No model scores above chance")
+
+
 def test_scaling_a_layer_changes_no_score():
     responses, features = planted()
     scaled = ww.Features({name: 1000 * values for name, values in features.layers.items()})

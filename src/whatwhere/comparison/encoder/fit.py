@@ -8,7 +8,7 @@ from whatwhere._storage.cache import open_cache
 from whatwhere._utils.errors import InputError, some
 from whatwhere.comparison.encoder import stored
 from whatwhere.comparison.encoder.encoder import Encoder, predicted_units
-from whatwhere.comparison.encoder.linear_map import subject_columns
+from whatwhere.comparison.encoder.linear_map import LinearMap, subject_columns
 from whatwhere.comparison.encoder.model_name import describe_source
 from whatwhere.comparison.encoder.network import Network
 from whatwhere.comparison.encoder.refit import fit_layer, requests_by_layer
@@ -122,7 +122,7 @@ def fit_encoder(
     n_units = {name: recording.responses.shape[1] for name, recording in recordings.items()}
     targets = Encoding().prepare(data, job).subjects
     requests = requests_by_layer(targets, predicted_units(scored), subject_columns(n_units), job)
-    maps = []
+    maps: list[LinearMap] = []
     for layer, features in source.stored(data.stimuli, job.stimuli_digest, list(requests)):
         maps += fit_layer(layer, features, requests[layer], job)
 

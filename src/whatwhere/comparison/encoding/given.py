@@ -70,7 +70,7 @@ class GivenScorer(JointScorer):
                 if not components.size:
                     yield subject, {"dead": np.ones(1)}
                     continue
-                fit = {}
+                fit: dict[str, FloatArray] = {}
                 for index, (group, bands) in enumerate(self._groups[subject.name]):
                     added = self._added(components, group, bands)
                     fit |= {f"{index}/{name}": values for name, values in added.items()}

@@ -71,7 +71,7 @@ class JointScorer(EncodingScorer):
         alone = self.score(source)
         held_outs = {place: held_out[ALL_LAYERS] for place, held_out in alone.held_out.items()}
         layers = {place: alone.layers[each.chosen.argmax()] for place, each in held_outs.items()}
-        bands = {}
+        bands: dict[Place, Band] = {}
         stimuli = self.dataset.stimuli
         distinct = dict.fromkeys(layers.values())
         for layer, stored in source.stored(stimuli, self.job.stimuli_digest, distinct):

@@ -95,7 +95,7 @@ class EncodingScorer(Scorer):
 
     def arrays(self) -> dict[str, np.ndarray]:
         """Give where the units lie, for maps."""
-        arrays = {}
+        arrays: dict[str, np.ndarray] = {}
         for subject in self._subjects:
             if subject.recording.space is not None:
                 arrays |= subject.recording.space.to_arrays(subject.name)

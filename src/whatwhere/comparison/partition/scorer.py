@@ -14,6 +14,7 @@ from whatwhere.comparison.encoding.joint import (
     AreaGroup,
     JointRegression,
     Predicted,
+    Scored,
     gain_of,
     r2_of,
 )
@@ -43,7 +44,7 @@ class PartitionScorer(JointScorer):
 
     def partition(self, models: Sequence[ChosenLayers]) -> dict[Place, AreaParts]:
         groups = [pair for subject in self.subjects for pair in self._area_groups(subject, models)]
-        found = {}
+        found: dict[Place, AreaParts] = {}
         with progress_bar("Fitting the models together", len(groups)) as progress:
             for group, bands in groups:
                 found |= dict(self._partition_group(group, bands))
@@ -56,8 +57,8 @@ class PartitionScorer(JointScorer):
         everyone = tuple(range(len(bands)))
         regression = self._joint_regression(group, [band.components.load() for band in bands])
         draws = self._draws[group.subject.name]
-        r2_chunks = defaultdict(list)
-        gain_chunks = defaultdict(list)
+        r2_chunks: dict[Members, list[Scored]] = defaultdict(list)
+        gain_chunks: dict[Members, list[Scored]] = defaultdict(list)
         for chunk in group.chunks():
             predicted = _predict_each_set(regression, chunk.train, everyone)
             for members, predictions in predicted.items():

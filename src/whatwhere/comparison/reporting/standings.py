@@ -63,6 +63,11 @@ class Standings:
         return self.outcome(area, model, self._before_training.get(model, ""))
 
     def is_above_chance(self, area: str, model: str) -> bool:
+        """An R² must also be above zero: shuffled predictions do worse than the mean response."""
+        row = self.rows[model, area]
+        return self.beats_null(area, model) and (row["metric"] != "r2" or row["score"] > 0)
+
+    def beats_null(self, area: str, model: str) -> bool:
         return bool(self.rows[model, area]["p"] <= ALPHA)
 
     def is_tested(self, area: str, model: str) -> bool:

@@ -93,7 +93,11 @@ def by_area(standings: Standings) -> pd.DataFrame:
 def _chance_words(standings: Standings, area: str, model: str) -> str:
     if not standings.is_tested(area, model):
         return "not tested"
-    return "above chance" if standings.is_above_chance(area, model) else "not above chance"
+    if standings.is_above_chance(area, model):
+        return "above chance"
+    if standings.beats_null(area, model):
+        return "follows the responses, but predicts no better than their mean"
+    return "not above chance"
 
 
 def _lead_words(standings: Standings, area: str, best: str) -> str:
