@@ -36,9 +36,26 @@ def mean_by_stimulus(responses: FloatArray, stimulus: IntArray, n_stimuli: int) 
         return total / count
 
 
-def split_repeats(stimulus: IntArray, rng: np.random.Generator) -> tuple[IntArray, IntArray]:
-    """Two copies of `stimulus`, each with the other's half of every stimulus's repeats at -1."""
-    order = np.lexsort((rng.random(len(stimulus)), stimulus))
+def gap_patterns(responses: FloatArray) -> IntArray | None:
+    """(n_trials,) the same number for trials that lack the same units; None if none lacks any."""
+    missing = np.isnan(responses)
+    if not missing.any():
+        return None
+    return np.unique(np.packbits(missing, axis=1), axis=0, return_inverse=True)[1].ravel()
+
+
+def split_repeats(
+    stimulus: IntArray, rng: np.random.Generator, gaps: IntArray | None = None
+) -> tuple[IntArray, IntArray]:
+    """Two copies of `stimulus`, each with the other's half of every stimulus's repeats at -1.
+
+    Trials with the same `gaps`, from `gap_patterns`, are halved among themselves. Otherwise a unit
+    that only one session has could have all its repeats on one side.
+    """
+    keys = [rng.random(len(stimulus)), stimulus]
+    if gaps is not None:
+        keys.insert(1, rng.random(gaps.max() + 1)[gaps])
+    order = np.lexsort(keys)
     second = np.empty(len(stimulus), bool)
     second[order] = np.arange(len(stimulus)) % 2 != rng.integers(2)
     return np.where(second, -1, stimulus), np.where(second, stimulus, -1)
