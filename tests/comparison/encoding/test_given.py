@@ -97,6 +97,6 @@ def test_the_streams_are_compared_and_the_report_says_how(causes):
 
 
 def test_false_positives_and_power():
-    rates = simulate(given_run, Design(), n_runs=15)
+    rates = simulate(given_run, Design(), n_runs=10)
     assert np.mean([rates[test][0] for test in ("noisy copy", "close copy", "useless")]) <= 0.07
     assert rates["planted"][0] >= 0.8

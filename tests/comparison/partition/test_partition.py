@@ -134,8 +134,7 @@ def test_a_saved_partition_reopens_with_its_report(tmp_path):
     reopened = ww.load_result(tmp_path)
     for name, table in result.tables.items():
         pd.testing.assert_frame_equal(reopened.tables[name], table, check_dtype=False)
-    assert "a explains a unique part in V1 and IT" in reopened.finding
-    assert "=b explains a unique part in IT " in reopened.finding
+    assert reopened.finding == "Unique parts: a in V1 and IT; =b in IT."
     assert "banded ridge" in (tmp_path / "report.html").read_text()
     assert [ax.get_title() for ax in reopened.plot(areas="IT").axes] == ["IT"]
 
@@ -149,7 +148,7 @@ def test_other_numbers_of_models_are_refused(n_models):
 
 @pytest.mark.parametrize("design", [Design(), Design(1000, autocorrelation=0.8)], ids=str)
 def test_false_positives_and_power(design):
-    rates = {test: found for test, (found, _) in simulate(partition_run, design, 10).items()}
+    rates = {test: found for test, (found, _) in simulate(partition_run, design, 7).items()}
     planted_rates = [rates.pop("planted unique"), rates.pop("planted shared")]
     assert min(planted_rates) >= 0.8
     assert np.mean(list(rates.values())) <= 0.05

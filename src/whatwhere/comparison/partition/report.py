@@ -10,7 +10,8 @@ from matplotlib.figure import Figure
 
 from whatwhere._utils import references
 from whatwhere.comparison.encoding.method import BANDED_RIDGE, Encoding
-from whatwhere.comparison.partition.parts import part_name, subsets
+from whatwhere.comparison.partition.parts import SHARED, part_name, subsets
+from whatwhere.comparison.reporting.verdict import LINE_LENGTH
 from whatwhere.comparison.text import data_sentences, is_contiguous
 from whatwhere.results import style
 from whatwhere.results.drawing import chosen
@@ -31,23 +32,33 @@ def finding(result: Result) -> str:
         return "There are too few test stimuli to test any part."
     reliable = table[benjamini_hochberg(table["p"].to_numpy()) <= ALPHA]
     n_areas = table["area"].nunique()
-    clauses = []
+    unique = {}
     for index, name in enumerate(names):
         rows = reliable[reliable["part"] == part_name((index,), names)]
         if len(rows):
-            clauses.append(f"{name} explains a unique part {_where_and_size(rows, n_areas)}")
-    if not clauses:
-        clauses.append("No model reliably explains a unique part")
-    shared = reliable[reliable["part"] == part_name(tuple(range(len(names))), names)]
+            unique[name] = rows
+    clauses = [
+        f"{name} explains a unique part in {_where(rows, n_areas)} ({_size(rows)})"
+        for name, rows in unique.items()
+    ]
+    clauses = clauses or ["No model reliably explains a unique part"]
+    shared = reliable[reliable["part"] == SHARED]
     if len(shared):
-        clauses.append(f"the models share a part {_where_and_size(shared, n_areas)}")
-    return "; ".join(clauses) + "."
+        clauses.append(f"{_size(shared)} is shared in {_where(shared, n_areas)}")
+    in_full = "; ".join(clauses) + "."
+    if len(in_full) <= LINE_LENGTH or not unique:
+        return in_full
+    places = [f"{name} in {_where(rows, n_areas)}" for name, rows in unique.items()]
+    return f"Unique parts: {'; '.join(places)}."
 
 
-def _where_and_size(rows: pd.DataFrame, n_areas: int) -> str:
-    where = in_words(rows["area"]) if len(rows) <= 3 else f"{len(rows)} of {n_areas} areas"
+def _where(rows: pd.DataFrame, n_areas: int) -> str:
+    return in_words(rows["area"]) if len(rows) <= 3 else f"{len(rows)} of {n_areas} areas"
+
+
+def _size(rows: pd.DataFrame) -> str:
     sizes = dict.fromkeys(f"{score:.2f}" for score in (rows["score"].min(), rows["score"].max()))
-    return f"in {where} (R² {' to '.join(sizes)})"
+    return f"R² {' to '.join(sizes)}"
 
 
 def sections(result: Result) -> Iterator[Section]:
