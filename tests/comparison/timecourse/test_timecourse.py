@@ -206,6 +206,27 @@ def test_bins_that_miss_the_onset_get_a_window_each():
     assert table["score"].notna().all()
 
 
+def test_continuous_traces_are_covered_from_before_onset_to_after_the_end(tmp_path):
+    rng = np.random.default_rng(0)
+    causes = rng.normal(size=(20, 15))
+    shown = np.concatenate([rng.permutation(20), rng.permutation(20)])
+    traces = rng.normal(size=(41, 20, 15))  # trials, samples at 10 Hz, units
+    traces[1:, 3] += 2 * causes[shown]
+    mouse = tmp_path / "traces" / "mouse"
+    mouse.mkdir(parents=True)
+    np.save(mouse / "responses.npy", traces.reshape(-1, 15))
+    np.savetxt(mouse / "times.csv", np.arange(41 * 20) / 10)
+    trials = {"stimulus": [f"s{index}" for index in shown], "onset": 2.0 * np.arange(1, 41)}
+    pd.DataFrame(trials).assign(duration=0.8).to_csv(mouse / "trials.csv", index=False)
+    pd.DataFrame({"area": ["V1"] * 15}).to_csv(mouse / "units.csv", index=False)
+    model = ww.Features({"causes": causes}, ids=[f"s{index}" for index in range(20)])
+    table = ww.timecourse(model, mouse.parent, permutations=200).timecourse
+    np.testing.assert_allclose(table["start"], np.arange(-2, 10) / 10)
+    assert table.loc[table["p_corrected"] <= 0.01, "start"].tolist() == [0.3]
+    with pytest.raises(ww.InputError, match="not milliseconds"):
+        ww.timecourse(model, mouse.parent, span=(-100, 500))
+
+
 def test_a_group_of_seeds_has_one_curve(few_draws):
     data, _ = planted()
     layers = np.random.default_rng(1).normal(size=(3, 2, 30, 6))

@@ -123,7 +123,7 @@ class Scan:
 
     def score(self, pairs: FloatArray, seen: IntArray) -> tuple[Scores, NullRanks]:
         """Score (n_matrices, n_pairs) rows of a subject who saw the stimuli of `seen`."""
-        parts = []
+        parts: list[tuple[FloatArray, ...]] = []
         weights = []
         null_ranks = {}
         for subset, columns in enumerate(self.brain.columns):
@@ -138,7 +138,7 @@ class Scan:
             if len(sample.plan.resamples):
                 resampled = sample.half_sample_scores(brain, known)
             parts.append((overall, by_fold, resampled))
-            weights.append(present.sum())
+            weights.append(int(present.sum()))
             if sample.has_null:
                 null_ranks[sample] = sample.null_ranks(brain) * np.float32(weights[-1] / len(seen))
                 self.n_null = len(sample.plan.null_maps) - 1
@@ -206,7 +206,7 @@ def _by_stimuli_present(
     first, second = np.triu_indices(len(seen), 1)
     is_whole = known.sum(axis=1) == np.count_nonzero(seen[first] & seen[second])
     groups = {seen.tobytes(): np.flatnonzero(varies & is_whole).tolist()}
-    for row in np.flatnonzero(varies & ~is_whole):
+    for row in np.flatnonzero(varies & ~is_whole).tolist():
         present = np.zeros_like(seen)
         present[first[known[row]]] = True
         present[second[known[row]]] = True

@@ -41,7 +41,7 @@ def finding(result: Result) -> str:
     score = f"{style.metric_label(settings)} {best['score']:.2f}"
     peak = f"{best['model']} peaks at ({place}) mm{whose} ({score})"
     if tested:
-        return f"{peak}, and is above chance in {counted(best['n_above_chance'], 'sphere')}."
+        return f"{peak}, and is above chance in {counted(int(best['n_above_chance']), 'sphere')}."
     return f"{peak}, {text.why_untested(settings)}."
 
 

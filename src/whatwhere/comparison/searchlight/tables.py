@@ -32,7 +32,7 @@ def make_result(
     if group:
         owners = {GROUP: (f"mean of {len(maps)}", group)} | owners
 
-    arrays = {}
+    arrays: dict[str, np.ndarray] = {}
     rows = []
     for owner, (name, found) in owners.items():
         scores = scan.layers.mean_over_seeds(found.score)
@@ -60,7 +60,8 @@ def make_result(
 
 
 def _peak(scan: Scan, found: Map, model: str, scores: FloatArray, p: FloatArray) -> dict[str, Any]:
-    counts = {"n_voxels": int(np.isfinite(scores).sum()), "n_above_chance": int(np.sum(p <= ALPHA))}
+    n_above_chance = np.nan if np.isnan(p).all() else int(np.sum(p <= ALPHA))
+    counts = {"n_voxels": int(np.isfinite(scores).sum()), "n_above_chance": n_above_chance}
     if not counts["n_voxels"]:
         return {"layer": "", **counts}
     best = np.nanargmax(scores)

@@ -136,6 +136,7 @@ def _peaks(table: pd.DataFrame) -> pd.DataFrame:
     peaks["n_windows"] = scored.groupby(keys, sort=False).size().to_numpy()
     is_above_chance = scored["p_corrected"] <= ALPHA
     peaks["n_above_chance"] = is_above_chance.groupby(keys, sort=False).sum().to_numpy()
+    peaks["n_above_chance"] = peaks["n_above_chance"].where(peaks["p_corrected"].notna())
     return peaks.reset_index(drop=True)
 
 
