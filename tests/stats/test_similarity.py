@@ -42,3 +42,19 @@ def test_the_true_model_scores_its_ceiling(noise):
 
 def test_unreliable_data_has_no_ceiling():
     assert np.isnan(ceiling.split_half_ceiling(0.09, "tau-b"))
+
+
+def test_sessions_laid_end_to_end_are_as_reliable_as_side_by_side():
+    rng = np.random.default_rng(0)
+    signal = rng.normal(size=(40, 5)) @ rng.normal(size=(5, 100))
+    side_by_side = np.tile(signal, (2, 1)) + 4 * rng.normal(size=(80, 100))
+    session = np.arange(100) // 20
+    end_to_end = np.vstack([np.where(session == s, side_by_side, np.nan) for s in range(5)])
+
+    def agreement(trials):
+        stimulus = np.arange(len(trials)) % 40
+        return ceiling.split_half_agreement(
+            trials, trials, stimulus, metric="tau-b", rng=rng, n_draws=20
+        ).with_other_half
+
+    assert agreement(end_to_end) == pytest.approx(agreement(side_by_side), abs=0.03)

@@ -11,7 +11,7 @@ from whatwhere.stats.alignment import CKA, cka, u_centred, with_all_pairs
 from whatwhere.stats.crossnobis import MIN_FOLDS, folds_of, in_enough_folds
 from whatwhere.stats.distance import CORRELATION, CROSSNOBIS, padded, trial_similarity
 from whatwhere.stats.rank_correlation import from_pearson, rank_correlation, to_pearson
-from whatwhere.stats.repeats import split_repeats, sum_by_stimulus
+from whatwhere.stats.repeats import gap_patterns, split_repeats, sum_by_stimulus
 from whatwhere.stats.similarity import above_diagonal
 
 N_DRAWS = 100
@@ -75,13 +75,14 @@ def split_half_agreement(
         return padded(similarity, seen, len(repeated))
 
     whole = matrix(responses, index) if distance != CORRELATION and other is responses else None
+    gaps = gap_patterns(responses)
     with_other_half = []
     with_whole = []
     for _ in range(n_draws):
         if is_crossnobis and run is not None:
             first, second = _split_runs(index, run, rng)
         else:
-            first, second = split_repeats(index, rng)
+            first, second = split_repeats(index, rng, gaps)
         halves = (matrix(responses, first), matrix(other, second))
         with_other_half.append(matrix_agreement(*halves, metric))
         if whole is not None:

@@ -96,7 +96,7 @@ def _half_agreement(
         return {"agreement": np.array(means)}
 
     inputs = (responses_a, responses_b, recording.stimulus, run, brain.distance, a is b)
-    key = digest("agreement-3", *inputs, metric, brain.seed, *brain.subsets)
+    key = digest("agreement-4", *inputs, metric, brain.seed, *brain.subsets)
     return ceiling.HalfAgreement(*cache.arrays(key, measure)["agreement"].tolist())
 
 

@@ -26,7 +26,7 @@ from whatwhere.results.result import Result
 from whatwhere.stats import ceiling
 from whatwhere.stats.distance import CORRELATION
 from whatwhere.stats.rank_correlation import rank_correlation
-from whatwhere.stats.repeats import mean_by_stimulus, split_repeats
+from whatwhere.stats.repeats import gap_patterns, mean_by_stimulus, split_repeats
 from whatwhere.stats.similarity import above_diagonal, similarity_matrix
 
 if TYPE_CHECKING:
@@ -129,7 +129,7 @@ class PaperRSAScorer(RSAScorer):
         if recording is not None:
             trials = [responses_digest(recording.responses), recording.stimulus, subject_area.units]
         similarity = subject_area.matrices[0].similarity
-        key = digest("halves-2", *trials, similarity, self.metric, self.job.seed)
+        key = digest("halves-3", *trials, similarity, self.metric, self.job.seed)
         return self.job.cache.arrays(key, lambda: self._draw_halves(subject_area))
 
     def _draw_halves(self, subject_area: SubjectArea) -> dict[str, np.ndarray]:
@@ -145,12 +145,13 @@ class PaperRSAScorer(RSAScorer):
 
         responses = recording.responses[:, subject_area.units]
         rng = generator(self.job.seed, "halves")
+        gaps = gap_patterns(responses)
         draws = []
         agreements = []
         for _ in range(ceiling.N_DRAWS):
             first, second = (
                 mean_by_stimulus(responses, half, len(matrix.present))[matrix.present]
-                for half in split_repeats(recording.stimulus, rng)
+                for half in split_repeats(recording.stimulus, rng, gaps)
             )
             draws.append(above_diagonal(similarity_matrix(first)))
             agreement = ceiling.matrix_agreement(_uncentred(first), _uncentred(second), self.metric)
