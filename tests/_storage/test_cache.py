@@ -45,6 +45,16 @@ def test_the_least_recently_used_go_first(monkeypatch):
     assert sorted(path.name for path in cache.folder.iterdir()) == ["a", "c", "d"]
 
 
+def test_scores_outlive_the_features_of_later_models(monkeypatch):
+    monkeypatch.setenv("WHATWHERE_CACHE_LIMIT", "25MB")
+    cache = Cache()
+    cache.store("scores", {"x": np.zeros(1000)})
+    for key in "abc":
+        cache.store(key, {"x": np.zeros(11_000_000, np.uint8)})
+    assert "scores" in cache
+    assert sum(key in cache for key in "abc") == 2
+
+
 def test_sizes():
     assert [parse_size(s) for s in ("8GB", "1,5 g", "2MiB", 7)] == [8e9, 1.5e9, 2**21, 7]
     with pytest.raises(ww.InputError, match="like 8GB"):

@@ -6,6 +6,7 @@ It takes its name only when whole. One that fails its checksum counts as absent.
 
 import contextlib
 import json
+import math
 import os
 import shutil
 import tempfile
@@ -29,6 +30,9 @@ _ENTRIES = "entries-1"
 _LENGTH_BYTES = 8
 _CHECKSUM_BYTES = 16
 _ABANDONED_SECONDS = 24 * 3600
+_RECOUNT_SECONDS = 10
+_SMALL_BYTES = 10e6
+_SMALL_OUTLIVE_SECONDS = 7 * 24 * 3600
 
 
 def cache_folder() -> Path:
@@ -82,6 +86,9 @@ class Cache:
         self.folder = (root or cache_folder()) / _ENTRIES
         self.limit = parse_size(os.environ.get("WHATWHERE_CACHE_LIMIT") or DEFAULT_LIMIT)
         self.folder.mkdir(parents=True, exist_ok=True)
+        self._held = 0
+        """The bytes that were last counted, with those that were written through this since."""
+        self._counted_at: float | None = None
 
     def __contains__(self, key: str) -> bool:
         return (self.folder / key).exists()
@@ -121,6 +128,7 @@ class Cache:
             part.unlink(missing_ok=True)
 
     def _publish(self, part: Path, key: str, n_bytes: int, description: dict[str, Any]) -> Entry:
+        self._held += part.stat().st_size
         path = self.folder / key
         try:
             part.replace(path)
@@ -154,8 +162,9 @@ class Cache:
 
     def room(self) -> int:
         """The most that could be held at once, by the limit and by the disk."""
-        held = sum(size for _, size, _ in self._entries())
-        return min(self.limit, int(0.9 * (held + shutil.disk_usage(self.folder).free)))
+        if not self._has_recent_count():
+            self._count_and_trim(math.inf)
+        return min(self.limit, int(0.9 * (self._held + shutil.disk_usage(self.folder).free)))
 
     def require(self, n_bytes: int, purpose: str) -> None:
         """Refuse what would not fit on the disk even with the cache emptied."""
@@ -167,20 +176,38 @@ class Cache:
         require_disk(self.folder, n_bytes, purpose)
 
     def trim(self, limit: int | None = None) -> None:
-        entries = sorted(self._entries())
-        excess = sum(size for _, size, _ in entries) - (self.limit if limit is None else limit)
+        limit = self.limit if limit is None else limit
+        if not self._has_recent_count() or self._held > limit:
+            self._count_and_trim(limit)
+
+    def _has_recent_count(self) -> bool:
+        """Counting reads the whole folder, and a sweep would do it several times for each model."""
+        counted_at = self._counted_at
+        return counted_at is not None and time.monotonic() - counted_at < _RECOUNT_SECONDS
+
+    def _count_and_trim(self, limit: float) -> None:
+        entries = sorted(self._entries(), key=_eviction_order)
+        held = sum(size for _, size, _ in entries)
         for used, size, path in entries:
             abandoned = time.time() - used > _ABANDONED_SECONDS
-            if abandoned if path.suffix == PART else excess > 0:
+            if abandoned if path.suffix == PART else held > limit:
                 with contextlib.suppress(OSError):
                     path.unlink()
-                    excess -= size
+                    held -= size
+        self._held = held
+        self._counted_at = time.monotonic()
 
     def _entries(self) -> Iterator[tuple[float, int, Path]]:
         for item in os.scandir(self.folder):
             with contextlib.suppress(FileNotFoundError):
                 status = item.stat()
                 yield status.st_mtime, status.st_size, Path(item.path)
+
+
+def _eviction_order(entry: tuple[float, int, Path]) -> float:
+    """Small entries go later, or a long sweep's features would push out its own scores."""
+    used, size, _ = entry
+    return used + (_SMALL_OUTLIVE_SECONDS if size < _SMALL_BYTES else 0)
 
 
 def open_cache(cache: bool | Cache) -> Cache:

@@ -83,7 +83,7 @@ class Group:
         for seed in self.seeds:
             position, length = seed.depths()
             share = np.mean([seed.held_out[place][selection].share for place in places], axis=0)
-            indices.append(share @ (position / length) if len(seed.layers) > 1 else np.nan)
+            indices.append(float(share @ (position / length)) if len(seed.layers) > 1 else np.nan)
         return float(np.mean(indices))
 
 

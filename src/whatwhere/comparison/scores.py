@@ -159,9 +159,3 @@ class ModelScores:
             if name.startswith("arrays/"):
                 scores.arrays[name.removeprefix("arrays/")] = arrays[name]
         return scores
-
-    def estimates(self, area: str, subjects: Sequence[str], selection: str) -> dict[str, Estimate]:
-        """Give the estimates of those `subjects` that have a held-out score, or of all if none has."""
-        estimates = {name: self.held_out[name, area][selection].estimate for name in subjects}
-        scored = {name: value for name, value in estimates.items() if not np.isnan(value.score)}
-        return scored or estimates

@@ -85,7 +85,7 @@ def _try_to_score(
             errors.append(error)
         _free_frames(error)
         # The kept error refers to this frame.
-        source = None  # type: ignore[assignment]
+        source = None
         return None
     sweep.specs.setdefault(spec.row, []).append(spec)
     return scores

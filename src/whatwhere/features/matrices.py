@@ -15,6 +15,7 @@ from whatwhere._storage.hashing import digest
 from whatwhere._storage.memory import Budget
 from whatwhere._utils.arrays import FloatArray, IntArray
 from whatwhere._utils.errors import InputError, some
+from whatwhere._utils.progress import logger
 from whatwhere.datasets.readers.folder import matrix_files
 from whatwhere.datasets.stimuli.collect import Stimulus
 from whatwhere.datasets.stimuli.ids import StimulusIndex
@@ -69,7 +70,7 @@ class GivenMatrix(GivenFeatures, ABC):
         (rows,) = self._rows.values()
         sample = rows[:: 1 + len(rows) // _MAX_FOR_TIES]
         _, counts = np.unique(above_diagonal(self.dissimilarities(sample)), return_counts=True)
-        n_pairs = counts.sum()
+        n_pairs = int(counts.sum())
         return float(counts @ (counts - 1) / max(n_pairs * (n_pairs - 1), 1))
 
 
@@ -263,6 +264,12 @@ def _from_column(
         numbers = used.numbers([0])
         if np.ptp(numbers) == 0:
             raise InputError(f"{origin} has the same value for every stimulus.")
+        levels = np.unique(numbers)
+        if 2 < len(levels) < len(numbers) / 2 and (np.diff(levels) == 1).all():
+            logger.info(
+                f"{origin} is taken as numbers, so {levels[0]:g} is nearer {levels[1]:g} than "
+                f"{levels[2]:g}. If they stand for categories, write them as words."
+            )
         provenance = f"{source}, as numbers (the absolute difference)"
         return _Numbers(name, model.name, numbers, provenance, budget, cache)
 

@@ -63,8 +63,8 @@ class Snapshot(Observer):
         for container, items in self._containers:
             if (items or len(container)) and not _identical(_items(container), items):
                 _refill(container, items)
-        for array, values in self._arrays:
-            np.copyto(array, values)
+        for array, saved in self._arrays:
+            np.copyto(array, saved)
         for tensor, data in self._data:
             if tensor.data_ptr() != data.data_ptr():
                 tensor.data = data

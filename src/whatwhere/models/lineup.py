@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from whatwhere._utils.errors import InputError, some
 from whatwhere.models import load, patterns
@@ -63,7 +64,7 @@ def line_up(
 
 def _given(given: Models, specs: Sequence[ModelSpec], seed: int) -> list[ModelSpec]:
     """A given model may go by the name that the user chose for it among the models."""
-    items = list(given) if isinstance(given, list | tuple) else [given]
+    items: list[Any] = list(given) if isinstance(given, list | tuple) else [given]
     chosen = {spec.row for spec in specs if spec.is_named or spec.group}
     by_name = [item for item in items if isinstance(item, str) and item in chosen]
     others = [item for item in items if not (isinstance(item, str) and item in chosen)]

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from whatwhere._utils.errors import InputError
 from whatwhere.models import load, patterns
@@ -114,7 +114,7 @@ def _entries(models: Models) -> list[tuple[str, list[Scorable]]]:
     return entries
 
 
-def _pairs(models: Models) -> Iterator[tuple[str, object]]:
+def _pairs(models: Models) -> Iterator[tuple[str, Any]]:
     if isinstance(models, Mapping):
         for name, given in models.items():
             if not isinstance(name, str) or not name.strip():
@@ -281,7 +281,7 @@ def _with_distinct_runs(specs: Sequence[ModelSpec]) -> list[ModelSpec]:
     for spec in specs:
         if spec.run and _folders(spec)[-1:] == (spec.run,) and not spec.group:
             folders[spec.run][_folders(spec)] = None
-    labels = {}
+    labels: dict[tuple[str, ...], str] = {}
     for paths in folders.values():
         if len(paths) > 1:
             labels.update(zip(paths, _by_folders(list(paths)) or [], strict=False))
