@@ -61,6 +61,7 @@ def test_three_models_recover_the_planted_parts():
     table = result.partition
     assert dict(zip(table["part"], table["score"], strict=True)) == pytest.approx(truth, abs=0.03)
     assert (table["p"] < 0.01).tolist() == [value > 0 for value in truth.values()]
+    assert result.finding == "Unique parts: a in all; c in all."
     assert table["score"].sum() == pytest.approx(result.fits["score"].iloc[-1], abs=1e-5)
 
 
@@ -134,7 +135,8 @@ def test_a_saved_partition_reopens_with_its_report(tmp_path):
     reopened = ww.load_result(tmp_path)
     for name, table in result.tables.items():
         pd.testing.assert_frame_equal(reopened.tables[name], table, check_dtype=False)
-    assert reopened.finding == "Unique parts: a in V1 and IT; =b in IT."
+    assert "a explains a unique part in V1 and IT (" in reopened.finding
+    assert "=b explains a unique part in IT (" in reopened.finding
     assert "banded ridge" in (tmp_path / "report.html").read_text()
     assert [ax.get_title() for ax in reopened.plot(areas="IT").axes] == ["IT"]
 
