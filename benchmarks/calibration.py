@@ -21,8 +21,8 @@ RUNS = {
         Setting(30, n_stimuli=40, n_draws=100): 50,
     },
     "movies": {
-        Setting(2, n_stimuli=120, autocorrelation=0.8): 100,
-        Setting(2, n_stimuli=120, autocorrelation=0.95): 100,
+        Setting(2, n_stimuli=120, autocorrelation=0.8): 400,
+        Setting(2, n_stimuli=120, autocorrelation=0.95): 400,
     },
 }
 
