@@ -123,6 +123,11 @@ def test_a_window_before_the_response_is_told_of_a_later_one():
     assert "a later window, from 0.3 to 0.5 s" in doubts[-1]
 
 
+def test_a_window_after_the_response_is_told_of_an_earlier_one():
+    doubts = ww.check(with_traces((0.5, 0.7))).doubts
+    assert "an earlier window, from 0.3 to 0.5 s" in doubts[-1]
+
+
 def test_the_page_draws_the_time_course_and_opens_again(tmp_path):
     checked = ww.check(with_traces((0.3, 0.5), with_gaps=True), out=tmp_path)
     assert not checked.doubts

@@ -61,6 +61,8 @@ class WithGaps:
         is_lost = np.zeros(len(self.onsets), bool)
         for gaps in self.gaps:
             is_lost |= gaps.touch(self.onsets + start, self.onsets + stop)
+        if not is_lost.any():
+            return self.whole.describe(start, stop)
         return (
             f"{self.whole.describe(start, stop)} {is_lost.sum():,} windows reach into a time that "
             "is invalid, or in which some units were not observed; those responses are missing."

@@ -10,6 +10,7 @@ import numpy as np
 from whatwhere._utils.arrays import BoolArray, FloatArray, IntArray
 from whatwhere._utils.errors import InputError, some
 from whatwhere._utils.parallel import n_threads
+from whatwhere.datasets.combined import Gaps
 from whatwhere.datasets.recording import Seconds
 from whatwhere.datasets.stored_rows import StoredRows
 
@@ -19,6 +20,12 @@ _ROUNDING_SECONDS = 1e-9
 """A spike on the very edge of a window counts at its start and not at its stop, however rounded."""
 _UNLIKELY_SILENCE_SPIKES = 10
 _UNLIKELY_SILENCE_SECONDS = 1.0
+_PAUSE_SECONDS = 10.0
+"""Longer than a down state of the cortex."""
+_PAUSE_SPIKES = 100
+_PAUSE_STIMULI = 3
+"""Fewer might be blank screens, or stimuli that silence every unit."""
+_RARELY_SILENT = 0.05
 
 
 @dataclass(frozen=True)
@@ -99,6 +106,39 @@ class Spikes:
             f"{np.median(stop - start):.3g} s, and the onsets run from {self.onsets.min():g} to "
             f"{self.onsets.max():g} s."
         )
+
+
+def find_pauses(
+    rates: FloatArray, onsets: FloatArray, durations: FloatArray, shown: Sequence[object]
+) -> list[Gaps]:
+    """Stretches of trials in which no unit fires, though they do in nearly all other trials.
+
+    Acquisition had stopped there, which few files state. `rates` is (n_trials, n_units), by onset.
+    """
+    is_silent = ~(rates > 0).any(axis=1)
+    is_silent[is_silent] = ~np.isnan(rates[is_silent]).all(axis=1)
+    if not is_silent.any():
+        return []
+    population_rate = np.nansum(rates) / len(rates)
+    edges = np.flatnonzero(np.diff(is_silent, prepend=False, append=False))
+    is_paused = np.zeros(len(onsets), bool)
+    intervals = []
+    for first, after in edges.reshape(-1, 2):
+        start = onsets[first]
+        stop = onsets[after - 1] + durations[after - 1]
+        n_expected = population_rate * durations[first:after].sum()
+        is_long = stop - start >= _PAUSE_SECONDS and n_expected >= _PAUSE_SPIKES
+        if is_long and len(set(shown[first:after])) >= _PAUSE_STIMULI:
+            is_paused[first:after] = True
+            intervals.append((start, stop))
+    if not intervals or is_silent[~is_paused].mean() > _RARELY_SILENT:
+        return []
+    return [Gaps(np.array(intervals), slice(None))]
+
+
+def describe_pauses(pauses: list[Gaps]) -> str:
+    stretches = some(f"{start:g} to {stop:g} s" for start, stop in pauses[0].intervals)
+    return f"no unit fires in any trial from {stretches}, which is taken as not recorded."
 
 
 def accepted_by_quality(

@@ -58,11 +58,13 @@ class Traces:
         is_covered = np.zeros(len(self.times), bool)
         for first, after in ranges:
             is_covered[first:after] = True
+        n_empty = np.sum(np.diff(ranges) == 0)
         return (
             f"The median window lasts {np.median(stop - start):.3g} s and holds "
             f"{np.median(np.diff(ranges)):g} samples. The onsets run from {self.onsets.min():g} to "
             f"{self.onsets.max():g} s, and the windows cover {is_covered.mean():.1%} of the "
             f"recording's {self.recorded_seconds:g} s."
+            + (f" {n_empty:,} windows hold no sample, and are left out." if n_empty else "")
         )
 
 

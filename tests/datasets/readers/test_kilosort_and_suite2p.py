@@ -86,6 +86,29 @@ def test_a_sorting_that_does_not_fit_is_refused(sorted_mouse, spoil, message):
         ww.load_dataset(sorted_mouse)
 
 
+def test_trials_may_give_offsets_but_not_onsets_that_start_again(sorted_mouse):
+    trials = pd.DataFrame({"stimulus": PLANTED.ids, "onset": PLANTED.onsets})
+    trials["run"] = np.arange(24) // 12
+    trials["offset"] = PLANTED.onsets + 0.5
+    trials.to_csv(sorted_mouse / "trials.csv", index=False)
+    assert_planted(ww.load_dataset(sorted_mouse), PLANTED)
+    trials["onset"] -= 11.7 * trials["run"]
+    trials.to_csv(sorted_mouse / "trials.csv", index=False)
+    with pytest.raises(ww.InputError, match="start again in run 1"):
+        ww.load_dataset(sorted_mouse)
+
+
+@pytest.mark.parametrize(("silent", "value"), [(slice(5, 17), np.nan), (slice(5, 9), 0)])
+def test_only_a_long_silence_of_all_clusters_is_a_pause(tmp_path, silent, value):
+    planted = plant()
+    planted.counts[silent] = 0
+    write_kilosort(tmp_path / "m1", planted)
+    planted.write_trials(tmp_path / "m1")
+    np.testing.assert_array_equal(
+        responses(tmp_path), np.where(planted.counts, planted.rates, value)
+    )
+
+
 def test_several_sortings_must_be_named(tmp_path):
     write_kilosort(tmp_path / "imec0/ks4", PLANTED, slice(4))
     write_kilosort(tmp_path / "imec1/ks4", PLANTED, slice(4, 8))

@@ -190,6 +190,42 @@ def test_several_tables_or_onsets_are_asked_about(tmp_path):
     )
 
 
+def test_a_stimulus_within_a_longer_trial(load, tmp_path):
+    nwb = spiking()
+    for onset in PLANTED.onsets:
+        nwb.add_trial(start_time=onset - 0.2, stop_time=onset + 0.7)
+    columns = {
+        "stimulus": PLANTED.ids,
+        "stim_on": PLANTED.onsets,
+        "stim_off": PLANTED.onsets + SECONDS,
+        "offset": np.full(24, 3.0),
+        "delay": 0.2 + np.arange(24) / 1000,
+    }
+    for name, values in columns.items():
+        nwb.trials.add_column(name, name, data=list(values))
+    assert_planted(load(nwb, onset_column="stim_on"), PLANTED)
+    with pytest.raises(ww.InputError, match="'delay', which lie outside their trials"):
+        ww.load_dataset(tmp_path / "a.nwb", onset_column="delay")
+
+
+def test_a_pause_in_the_acquisition_is_missing_and_not_silent(load):
+    paused = plant()
+    paused.counts[5:17] = 0
+    dataset = load(add_trials(spiking(paused), paused))
+    assert_planted(dataset, paused, np.where(paused.counts, paused.rates, np.nan))
+    assert "no unit fires in any trial from 7.1 to 18.6 s" in dataset.notes[0]
+
+
+def test_check_names_the_one_session_that_is_misaligned(tmp_path):
+    for day in (1, 2, 3):
+        planted = plant(day, n_stimuli=40, n_units=16)
+        ids = np.roll(planted.ids, 1 if day == 2 else 0).tolist()
+        save_nwb(add_trials(spiking(planted), planted, stimulus=ids), tmp_path / f"day{day}.nwb")
+    doubts = ww.check(tmp_path).doubts
+    assert all("day2.nwb: " in doubt for doubt in doubts)
+    assert any("1 row later" in doubt for doubt in doubts)
+
+
 def test_blank_trials_are_left_out(load, tmp_path):
     PLANTED.write_stimuli(tmp_path / "stimuli")
     with pytest.raises(ww.InputError, match=r"have no file in .*: omitted"):
@@ -235,16 +271,28 @@ def test_a_movie_is_cut_into_blocks_by_time(load, tmp_path):
     np.testing.assert_allclose(only(dataset).responses, PLANTED.counts[[0, 1, 4, 5]] + 1, rtol=1e-6)
 
 
-def test_several_signals_are_asked_about_and_neuropil_is_subtracted(load, tmp_path):
+def test_of_several_signals_df_over_f_is_read_and_neuropil_is_subtracted(load, tmp_path):
     containers = [
         (DfOverF, "DfOverF", 1.0),
         (Fluorescence, "Fluorescence", 8.0),
         (Fluorescence, "Neuropil", 10.0),
     ]
+    dataset = load(add_trials(add_rois(new_nwb(), PLANTED, containers), PLANTED), neuropil=0)
+    assert_planted(dataset, PLANTED)
+    assert "DfOverF/plane1 is read" in dataset.notes[0]
+    path = tmp_path / "a.nwb"
+    assert_planted(ww.load_dataset(path, series="Fluorescence"), PLANTED)
     with pytest.raises(ww.InputError, match=r"DfOverF/plane0, .*Neuropil/plane1.*--series"):
-        load(add_trials(add_rois(new_nwb(), PLANTED, containers), PLANTED))
-    for series in ("DfOverF", "Fluorescence"):
-        assert_planted(ww.load_dataset(tmp_path / "a.nwb", series=series), PLANTED)
+        ww.load_dataset(path, series=["Fluorescence", "DfOverF", "Neuropil"])
+
+    with h5py.File(path, "a") as file:
+        ophys = file["processing/ophys"]
+        del ophys["DfOverF"]
+        for plane in ("plane0", "plane1"):
+            ophys.move(f"Fluorescence/{plane}", f"Fluorescence/RoiResponseSeries_{plane}")
+            ophys.move(f"Neuropil/{plane}", f"Fluorescence/Neuropil_{plane}")
+        del ophys["Neuropil"]
+    assert_planted(ww.load_dataset(path), PLANTED)
 
 
 @pytest.mark.parametrize("kind", ["spikes", "chunked spikes", "compressed spikes", "rois"])

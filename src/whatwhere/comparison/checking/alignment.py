@@ -1,7 +1,7 @@
 """Signs that responses are joined to the wrong stimuli, or averaged over the wrong time.
 
 A response that is aligned agrees with the other repeats of its stimulus. So the data as given
-should be more reliable than with their rows shifted, or with a later window.
+should be more reliable than with their rows shifted, or with another window.
 """
 
 from collections.abc import Iterator
@@ -16,7 +16,7 @@ from whatwhere.results.parts import counted, few_in_words
 from whatwhere.stats.repeats import sum_by_stimulus
 
 _SHIFTS = (-2, -1, 1, 2)
-_DELAYS = (0.5, 1, 2, 4)
+_DELAYS = (0.5, 1, 2, 4, -0.5, -1)
 """In lengths of the window."""
 _RELIABLE_Z = 3
 _CLEAR_Z = 6
@@ -39,15 +39,16 @@ class Doubt:
     could_be_noise: bool = True
 
 
-def doubts(subject: str, sample: UnitSample) -> Iterator[Doubt]:
-    """Give each sign that one subject's data are misaligned, or unreliable."""
+def doubts(subject: str, sample: UnitSample, file: str = "") -> Iterator[Doubt]:
+    """Give each sign that a subject's data, or those of one of its files, are misaligned."""
+    whose = f"{subject}, {file}" if file else subject
     if not sample.has_repeats:
         return
     is_flat = sample.as_given - sample.chance < _RELIABLE_Z * sample.error
     areas = [area for area, flat in zip(sample.areas, is_flat, strict=False) if flat]
     if areas:
         finding = (
-            f"{subject}: reliability is near zero in {few_in_words(areas, 6)}: repeats of a "
+            f"{whose}: reliability is near zero in {few_in_words(areas, 6)}: repeats of a "
             "stimulus agree no better than shuffled trials."
         )
         if len(areas) < len(sample.areas):
@@ -56,9 +57,9 @@ def doubts(subject: str, sample: UnitSample) -> Iterator[Doubt]:
             yield Doubt(f"{finding} The responses are very noisy, or misaligned.", [subject])
 
     shifted = _shifted_rows(sample) or _slip(sample)
-    later = _later_window(sample) if sample.recording.time_course else ""
-    for sentence in filter(None, [shifted, later]):
-        yield Doubt(f"{subject}: {sentence}", [subject], could_be_noise=False)
+    moved = _moved_window(sample) if sample.recording.time_course else ""
+    for sentence in filter(None, [shifted, moved]):
+        yield Doubt(f"{whose}: {sentence}", [subject], could_be_noise=False)
 
 
 def has_fixed_order(stimulus: IntArray) -> bool:
@@ -138,17 +139,17 @@ def _slip(sample: UnitSample) -> str:
     return sentence
 
 
-def _later_window(sample: UnitSample) -> str:
+def _moved_window(sample: UnitSample) -> str:
     recording = sample.recording
     assert recording.time_course is not None
     start, stop = recording.window_bounds
     length = np.nanmedian(stop - start)
     found = {}
     for delay in length * np.array(_DELAYS):
-        later = sample.read(recording.time_course.mean(start + delay, stop + delay))
+        moved = sample.read(recording.time_course.mean(start + delay, stop + delay))
         # With few trials left, the reliability would vary more than that of shuffled trials.
-        if np.isnan(later).mean() <= np.isnan(sample.z_scores).mean() + 0.1:
-            reliability = sample.reliability(z_scored(later), recording.stimulus)
+        if np.isnan(moved).mean() <= np.isnan(sample.z_scores).mean() + 0.1:
+            reliability = sample.reliability(z_scored(moved), recording.stimulus)
             is_better = _is_clearly_better(sample, reliability, _CLEAR_RATIO)
             found[delay] = np.where(is_better, reliability, 0)[:-1]
     delay = max(found, key=lambda delay: found[delay].sum(), default=None)
@@ -156,8 +157,9 @@ def _later_window(sample: UnitSample) -> str:
         return ""
     areas = [area for area, value in zip(sample.areas, found[delay], strict=True) if value]
     is_better = found[delay] > 0
+    which = "a later" if delay > 0 else "an earlier"
     return (
-        f"a later window, from {np.nanmedian(start) + delay:.3g} to {np.nanmedian(stop) + delay:.3g} "
+        f"{which} window, from {np.nanmedian(start) + delay:.3g} to {np.nanmedian(stop) + delay:.3g} "
         f"s, is clearly more reliable in {few_in_words(areas, 6)} (single trials correlate at "
         f"{found[delay][is_better].mean():.3f}, against "
         f"{mean_of_recorded(sample.as_given[:-1][is_better]):z.3f} as given). The window may be "

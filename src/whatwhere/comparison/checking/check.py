@@ -13,7 +13,7 @@ from whatwhere._utils.errors import InputError
 from whatwhere._utils.progress import progress_bar
 from whatwhere.comparison.checking import alignment, time_course
 from whatwhere.comparison.checking.result import Checked
-from whatwhere.comparison.checking.sample import UnitSample
+from whatwhere.comparison.checking.sample import UnitSample, sessions_of
 from whatwhere.comparison.dependence import measure_dependence
 from whatwhere.comparison.record import dataset_record
 from whatwhere.comparison.rsa.brain_matrices import BrainMatrices, SubjectArea
@@ -122,7 +122,13 @@ def _look_for_misalignment(
     with progress_bar("Checking alignment", len(recordings)) as progress:
         for name, recording in recordings.items():
             sample = UnitSample(recording, generator(seed, "alignment"))
-            doubts += alignment.doubts(name, sample)
+            # Joined, one misaligned session would hide among the others.
+            sessions = sessions_of(recording)
+            for file, session in sessions.items():
+                its_sample = UnitSample(session, generator(seed, "alignment"))
+                doubts += alignment.doubts(name, its_sample, file)
+            if not sessions:
+                doubts += alignment.doubts(name, sample)
             if recording.time_course and len(courses) < _MAX_TIME_COURSES:
                 courses.append(time_course.binned(name, sample))
             progress.update()

@@ -85,7 +85,7 @@ def methods(result: Result) -> Methods:
         "To look for misalignment, we took the correlation between two trials of the same stimulus, "
         f"averaged over up to about {MAX_UNITS:,} evenly spaced units of each subject. We compared "
         "it with that of shuffled trials, of trials shifted by one or two rows (all of them, or "
-        "from some trial on), and of later windows. A mistake that gives every repeat of a "
+        "from some trial on), and of other windows. A mistake that gives every repeat of a "
         "stimulus the same wrong name leaves the repeats in agreement, and cannot show here.",
         result.record["dataset"]["citations"],
     )

@@ -1,8 +1,10 @@
 """A sample of one subject's units, and how well their repeats agree under any labelling."""
 
 import numpy as np
+import pandas as pd
 
 from whatwhere._utils.arrays import FloatArray, IntArray
+from whatwhere.datasets.combined import SideBySide
 from whatwhere.datasets.recording import Recording, Responses
 from whatwhere.stats.repeats import sum_by_stimulus
 
@@ -53,6 +55,35 @@ class UnitSample:
         products = np.sum(total**2, axis=0, dtype=float) - squares
         n_pairs = np.sum(count * (count - 1), axis=0, dtype=float)
         return self.by_area(products / np.where(n_pairs > 0, n_pairs, np.nan))
+
+
+def sessions_of(recording: Recording) -> dict[str, Recording]:
+    """Each file's units and trials, in its order of presentation, if several files were joined."""
+    joined = recording.time_course
+    if not isinstance(joined, SideBySide) or "file" not in recording.units:
+        return {}
+    files = recording.units["file"].to_numpy()
+    if len(set(files)) != len(joined.parts):
+        return {}
+    sessions = {}
+    for file, part in zip(dict.fromkeys(files), joined.parts, strict=True):
+        units = np.flatnonzero(files == file)
+        areas = {
+            area: np.flatnonzero(np.isin(units, in_area))
+            for area, in_area in recording.areas.items()
+        }
+        stimulus = np.where(part.rows < 0, -1, recording.stimulus[part.rows])
+        if not any(map(len, areas.values())) or (stimulus < 0).all():
+            continue
+        start, stop = map(part.of_trials, recording.window_bounds)
+        sessions[file] = Recording(
+            stimulus=stimulus,
+            responses=part.time_course.mean(start, stop),
+            areas=areas,
+            trials=pd.DataFrame({"window_start": start, "window_stop": stop}),
+            time_course=part.time_course,
+        )
+    return sessions
 
 
 def z_scored(responses: FloatArray) -> FloatArray:

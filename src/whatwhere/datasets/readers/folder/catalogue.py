@@ -9,7 +9,7 @@ import numpy as np
 
 from whatwhere._io.tables import Table
 from whatwhere._utils.arrays import IntArray
-from whatwhere._utils.errors import some
+from whatwhere._utils.errors import InputError, some
 from whatwhere.datasets.stimuli.collect import Stimulus
 from whatwhere.datasets.stimuli.ids import StimulusFiles, loosely
 
@@ -47,7 +47,15 @@ class Catalogue:
         """Each id's file. A blank id needs none."""
         by_id = {text: Stimulus(text, None) for text in dict.fromkeys(ids)}
         named = [text for text in by_id if not self.is_blank(text)]
-        by_id |= zip(named, self.files.match(named, origin), strict=True)
+        try:
+            by_id |= zip(named, self.files.match(named, origin), strict=True)
+        except InputError as error:
+            n_missing = np.sum(self.files.index.find(named, origin) < 0)
+            if not 0 < n_missing < len(named):
+                raise
+            raise InputError(
+                f"{error} If an id stands for no stimulus, name it with --blank (in Python, blank=)."
+            ) from None
         return [by_id[text] for text in ids]
 
     def listed_stimuli(self, table: Table) -> list[Stimulus]:

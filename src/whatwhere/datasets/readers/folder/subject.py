@@ -15,10 +15,12 @@ from whatwhere._io.tables import Table
 from whatwhere._storage.cache import Cache
 from whatwhere._utils.arrays import FloatArray, IntArray
 from whatwhere._utils.errors import InputError, require_known, some
+from whatwhere.datasets.combined import WithGaps
 from whatwhere.datasets.presentation import in_presentation_order, presentation_order
 from whatwhere.datasets.readers.folder import layout, trial_times
 from whatwhere.datasets.readers.folder.catalogue import Catalogue
 from whatwhere.datasets.recording import Recording, Responses, TimeCourse, units_by_area
+from whatwhere.datasets.spikes import describe_pauses, find_pauses
 from whatwhere.datasets.stimuli.collect import Stimulus
 
 if TYPE_CHECKING:
@@ -179,6 +181,12 @@ class SubjectFolder:
         shown = [self.shown[row] for row in order]
         responses = time_course.mean(0.0, durations[order])
         self._check_empty_windows(responses)
+        if not recorded.sample_seconds:
+            pauses = find_pauses(np.asarray(responses), onsets[order], durations[order], shown)
+            if pauses:
+                self.notes.append(f"{self.name}: {describe_pauses(pauses)}")
+                time_course = WithGaps(time_course, onsets[order], pauses)
+                responses = time_course.mean(0.0, durations[order])
         return self._recording(shown, responses, trials, units, time_course)
 
     def _check_empty_windows(self, responses: Responses) -> None:
@@ -228,8 +236,11 @@ class SubjectFolder:
     ) -> Recording:
         areas = [self.catalogue.area(name) for name in units["area"]]
         has_ceiling = "noise_ceiling" in units
+        stimulus = self._numbers(shown)
+        if (stimulus < 0).any():
+            self.understood.append(f"{np.sum(stimulus < 0):,} blank trials are left out.")
         return Recording(
-            stimulus=self._numbers(shown),
+            stimulus=stimulus,
             responses=responses,
             areas=units_by_area(areas),
             noise_ceiling=units["noise_ceiling"].to_numpy(float, copy=True)

@@ -1,5 +1,6 @@
 """When a folder's trials were shown: their windows in a continuous recording, and copied rows."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,10 +10,11 @@ import numpy as np
 import pandas as pd
 
 from whatwhere._io import tables
+from whatwhere._io.labels import label_name
 from whatwhere._io.number_tables import read_grid
 from whatwhere._io.tables import Table, read_table
 from whatwhere._utils.arrays import FloatArray, IntArray
-from whatwhere._utils.errors import InputError
+from whatwhere._utils.errors import InputError, some
 from whatwhere.datasets.presentation import CLOCKS
 from whatwhere.datasets.traces import SLOWEST_RESPONSE_SECONDS, until_next_onset
 from whatwhere.stats.repeats import varying_units
@@ -20,6 +22,10 @@ from whatwhere.stats.repeats import varying_units
 _MOST_OVERLAPPED_TRIALS = 20
 _SLIVER = 1 / 30
 """Onsets in minutes, read as seconds, span a sixtieth of the recording at most."""
+_NAMED_LIKE_OFFSET = re.compile(
+    r"(((vis|visual)_?)?(stim|stimulus|image|movie)_?(off|offset|stop|end)|offset|stop|end)"
+    r"(_?times?)?(_?(s|sec|seconds))?"
+)
 
 
 @dataclass(frozen=True)
@@ -51,15 +57,67 @@ def read_times(path: Path, sheets: Sequence[str] = ()) -> FloatArray:
     return times
 
 
+def offset_column(trials: pd.DataFrame, onsets: FloatArray, latest: FloatArray) -> str | None:
+    """The column of times at which the stimuli went off, if there is one.
+
+    Its name must say so, and its times must fall between the (n_trials,) `onsets` and `latest`.
+    Of several, the earliest is the stimulus's, and the others end a longer trial.
+    """
+    delays = {}
+    for name, times in trials.select_dtypes("number").items():
+        is_inside = (times > onsets) & (times <= latest)
+        if _NAMED_LIKE_OFFSET.fullmatch(label_name(name)) and is_inside.mean() > 0.5:
+            delays[str(name)] = (times - onsets).median()
+    return min(delays, key=lambda name: delays[name], default=None)
+
+
+def _durations(trials: Table, onsets: FloatArray) -> FloatArray:
+    if "duration" in trials:
+        return trials.numbers("duration")
+    gaps = until_next_onset(onsets)
+    # Twice the gap, as one stimulus may go off a little after the next came on.
+    column = offset_column(trials.to_frame(), onsets, onsets + 2 * gaps)
+    return gaps if column is None else trials.numbers(column) - onsets
+
+
+def _require_one_clock(trials: Table, onsets: FloatArray) -> None:
+    """Onsets that start again in each run would all be cut from the start of the recording."""
+    for name in CLOCKS:
+        if name not in trials:
+            continue
+        runs, run_names = pd.factorize(np.array(trials.text(name, optional=True)))
+        is_in_stretches = (np.diff(runs) >= 0).all()
+        bounds = pd.Series(onsets).groupby(runs).agg(["min", "max"]).sort_values("min")
+        overlaps = bounds["min"].to_numpy()[1:] < bounds["max"].to_numpy()[:-1]
+        if is_in_stretches and overlaps.any():
+            run = run_names[bounds.index[1:][overlaps][0]]
+            raise InputError(
+                f"The onsets of {trials.path} start again in {name} {run}, but the recording has "
+                f"one clock. Add to each onset the time at which its {name} begins in the recording."
+            )
+
+
+def read_onsets(trials: Table) -> FloatArray:
+    """(n_trials,) in seconds, on the clock of a continuous recording."""
+    if "onset" not in trials:
+        raise InputError(
+            f"{trials.path} has no column 'onset', but {some(trials.names, 30)}. If one of those "
+            "holds the onsets in seconds, name it with --onset-column (in Python, onset_column=)."
+        )
+    onsets = trials.numbers("onset")
+    _require_one_clock(trials, onsets)
+    return onsets
+
+
 def read_windows(trials: Table, recorded: RecordedSpan) -> tuple[FloatArray, FloatArray, list[str]]:
     """(n_trials,) onsets and durations, and notes. Times that cannot be seconds are refused."""
-    onsets = trials.numbers("onset")
+    onsets = read_onsets(trials)
     trials.require(
         "the onset",
         ~pd.Index(onsets).duplicated(),
         "is listed twice; each trial needs one row, with its onset on the clock of the times",
     )
-    durations = trials.numbers("duration") if "duration" in trials else until_next_onset(onsets)
+    durations = _durations(trials, onsets)
     trials.require("duration", durations > 0, "must be above 0")
     trials.require(
         "the onset",

@@ -157,13 +157,14 @@ def as_stimuli(
     if not is_inside:
         return _external_files(subject, path, names, origin)
 
-    subject.understood.append(
-        f"{len(distinct):,} stimuli are read from {path.name}, each with its first axis as the rows."
-    )
     stimuli = {
         key: None if catalogue.is_blank(template.name) else _embedded(subject, template)
         for key, template in distinct.items()
     }
+    n_stimuli = len(set(stimuli.values()) - {None})
+    subject.understood.append(
+        f"{n_stimuli:,} stimuli are read from {path.name}, each with its first axis as the rows."
+    )
     return [stimuli[id(template)] for template in templates]
 
 

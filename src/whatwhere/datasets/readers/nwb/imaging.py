@@ -19,7 +19,7 @@ from whatwhere.datasets.readers.folder.subject import SubjectFolder
 from whatwhere.datasets.readers.folder.trial_times import RecordedSpan
 from whatwhere.datasets.readers.folder.unit_list import FoundUnits
 from whatwhere.datasets.readers.nwb.activity import Activity, as_areas, own_areas
-from whatwhere.datasets.readers.nwb.files import plain_columns, sample_times
+from whatwhere.datasets.readers.nwb.files import is_a, plain_columns, sample_times
 from whatwhere.datasets.recording import TimeCourse
 from whatwhere.datasets.stored_rows import BLOCK_VALUES, StoredRows, store_rows
 from whatwhere.datasets.traces import Traces
@@ -41,6 +41,19 @@ def are_of_different_cells(all_series: Sequence[Any]) -> bool:
         tables_by_plane.setdefault(id(table.imaging_plane), set()).add(id(table))
         rois += [(id(table), row) for row in set(series.rois.data[:].tolist())]
     return len(set(rois)) == len(rois) and all(len(each) == 1 for each in tables_by_plane.values())
+
+
+def usual_signal(all_series: Sequence[Any]) -> list[Any]:
+    """Of several signals of the same cells: dF/F, or else the fluorescence that has its neuropil.
+
+    None are given unless they hold each plane's cells once.
+    """
+    all_planes = {id(series.rois.table.imaging_plane) for series in all_series}
+    relative = [series for series in all_series if is_a(series.parent, "DfOverF")]
+    with_neuropil = [series for series in all_series if _neuropil_of(series) is not None]
+    chosen = relative or with_neuropil
+    planes = {id(series.rois.table.imaging_plane) for series in chosen}
+    return chosen if planes == all_planes and are_of_different_cells(chosen) else []
 
 
 @dataclass(frozen=True)
@@ -149,14 +162,24 @@ def _read_values(
 
 
 def _neuropil_of(series: Any) -> Any:
-    """suite2p writes raw traces as Fluorescence/plane0, and their neuropil as Neuropil/plane0."""
+    """The neuropil of a series of raw traces, or None.
+
+    suite2p pairs Fluorescence/plane0 with Neuropil/plane0. NeuroConv pairs
+    Fluorescence/RoiResponseSeriesPlane0 with Fluorescence/NeuropilPlane0.
+    """
     if series.parent.name != "Fluorescence":
         return None
-    for sibling in series.parent.parent.children:
-        if sibling.name == "Neuropil":
-            twin = getattr(sibling, "roi_response_series", {}).get(series.name)
-            if twin is not None and twin.data.shape == series.data.shape:
-                return twin
+    twins = [
+        getattr(sibling, "roi_response_series", {}).get(series.name)
+        for sibling in series.parent.parent.children
+        if sibling.name == "Neuropil"
+    ]
+    if series.name.startswith("RoiResponseSeries"):
+        name = series.name.replace("RoiResponseSeries", "Neuropil")
+        twins += [each for each in series.parent.children if each.name == name]
+    for twin in twins:
+        if twin is not None and twin.data.shape == series.data.shape:
+            return twin
     return None
 
 

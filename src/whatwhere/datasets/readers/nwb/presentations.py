@@ -13,6 +13,7 @@ from whatwhere._utils.arrays import FloatArray
 from whatwhere._utils.errors import InputError, some
 from whatwhere.datasets.presentation import CLOCKS
 from whatwhere.datasets.readers.folder.subject import SubjectFolder
+from whatwhere.datasets.readers.folder.trial_times import offset_column
 from whatwhere.datasets.readers.nwb import images
 from whatwhere.datasets.readers.nwb.files import (
     LackingError,
@@ -34,6 +35,8 @@ from whatwhere.datasets.traces import until_next_onset
 _NAMED_LIKE_ONSET = re.compile(
     r"((vis|visual)_?)?(stim|stimulus|image|movie)_?(on(?!e)|start).*|onset.*"
 )
+_SLACK_SECONDS = 1.0
+"""By so much a measured onset may lie outside the trial that the stimulus program logged."""
 
 
 @dataclass(frozen=True)
@@ -116,10 +119,11 @@ def _from_table(
     trials = plain_columns(table)
     onset_column = _onset_column(subject, trials, origin)
     trials["onset"] = trials[onset_column].astype(float)
-    trials["window_stop"] = trials["stop_time"] - trials["onset"]
+    stop_column, durations = _durations(trials)
+    trials["window_stop"] = durations
     subject.understood.append(
         f"{len(trials):,} trials come from the table '{table.name}' of {path.name}: the stimulus from "
-        f"'{column}', and the window from '{onset_column}' to 'stop_time'."
+        f"'{column}', and the window from '{onset_column}' to '{stop_column}'."
     )
     ids = column_texts(table, column, origin)
     blanks = {
@@ -136,6 +140,17 @@ def _from_table(
     if {"start_frame", "stop_frame"} <= set(trials):
         shown = _with_frame_ranges(shown, trials, origin)
     return shown, trials.drop(columns=[column, "stimulus"], errors="ignore")
+
+
+def _durations(trials: pd.DataFrame) -> tuple[str, pd.Series]:
+    """The column in which the windows stop, and their lengths. A trial may outlast its stimulus."""
+    latest = trials["stop_time"].fillna(np.inf).to_numpy() - SAME_ONSET_SECONDS
+    others = trials.drop(columns="stop_time")
+    column = offset_column(others, trials["onset"].to_numpy(), latest)
+    if column is None:
+        return "stop_time", trials["stop_time"] - trials["onset"]
+    durations = trials[column] - trials["onset"]
+    return column, durations.fillna(durations.median())
 
 
 def _stimuli_of_rows(
@@ -196,6 +211,7 @@ def _onset_column(subject: SubjectFolder, trials: pd.DataFrame, origin: str) -> 
             raise InputError(
                 f"{origin} has no column of numbers '{chosen}', but {some(numbers, 30)}."
             )
+        _require_within_trials(trials, spelled[label_name(chosen)], origin)
         return spelled[label_name(chosen)]
     for name in numbers:
         is_inside = numbers[name].between(
@@ -208,6 +224,20 @@ def _onset_column(subject: SubjectFolder, trials: pd.DataFrame, origin: str) -> 
                 "onset_column=)."
             )
     return "start_time"
+
+
+def _require_within_trials(trials: pd.DataFrame, column: str, origin: str) -> None:
+    """Many labs count a trial's events from its start, or in milliseconds."""
+    timed = trials.dropna(subset=[column, "start_time"])
+    onsets = timed[column]
+    stops = timed["stop_time"].fillna(np.inf)
+    is_near = onsets.between(timed["start_time"] - _SLACK_SECONDS, stops + _SLACK_SECONDS)
+    if is_near.mean() < 0.5:
+        raise InputError(
+            f"{origin} has times from {onsets.min():g} to {onsets.max():g} in '{column}', which lie "
+            "outside their trials. Onsets must be in seconds, on the clock of start_time. If the "
+            "stimulus comes a fixed time after that, give --onset-column start_time and a --window."
+        )
 
 
 def _in_order(

@@ -59,7 +59,8 @@ class NwbReader:
             else:
                 sessions_by_id[session.subject_id].append(session)
         if not sessions_by_id:
-            raise InputError(str(lacking[0][1]))
+            # A session's trials and its spikes may be in two files, which each lack the other.
+            raise InputError(" ".join(str(error) for _, error in lacking[:2]))
         if lacking:
             first, reason = lacking[0]
             subject.notes.append(

@@ -17,10 +17,16 @@ from whatwhere.datasets.readers.folder.trial_times import RecordedSpan
 from whatwhere.datasets.readers.folder.unit_list import ONE_AREA, accepted_units
 from whatwhere.datasets.readers.nwb.activity import Activity
 from whatwhere.datasets.readers.nwb.files import LackingError, all_of, open_nwb
-from whatwhere.datasets.readers.nwb.imaging import are_of_different_cells, read_rois, series_name
+from whatwhere.datasets.readers.nwb.imaging import (
+    are_of_different_cells,
+    read_rois,
+    series_name,
+    usual_signal,
+)
 from whatwhere.datasets.readers.nwb.presentations import Presentations, read_presentations
 from whatwhere.datasets.readers.nwb.units import read_units
 from whatwhere.datasets.recording import TimeCourse
+from whatwhere.datasets.spikes import describe_pauses, find_pauses
 from whatwhere.datasets.traces import SLOWEST_RESPONSE_SECONDS
 
 _SLIVER = 1 / 500
@@ -63,6 +69,12 @@ def read_session(subject: SubjectFolder, path: Path, *, has_tables: bool) -> Ses
         time_course = WithGaps(time_course, onsets, gaps)
     responses = np.asarray(time_course.mean(0.0, presentations.durations))
     _check_responses(subject, path, responses, presentations, span)
+    if not span.sample_seconds:
+        pauses = find_pauses(responses, onsets, presentations.durations, presentations.shown)
+        if pauses:
+            subject.notes.append(f"{path.name}: {describe_pauses(pauses)}")
+            time_course = WithGaps(activity.around(onsets), onsets, [*gaps, *pauses])
+            responses = time_course.mean(0.0, presentations.durations)
     has_units = has_tables and layout.has_table(subject.path, "units")
     units = _with_areas(subject, path, activity, has_table=has_units)
     return Session(path, subject_id, presentations, units, time_course, responses)
@@ -93,6 +105,13 @@ def _read_activity(subject: SubjectFolder, path: Path, nwb: Any) -> Activity:
         return read_units(subject, path, nwb, tables[0])
     if not tables and are_of_different_cells(series):
         return read_rois(subject, path, series)
+    usual = [] if tables or len(wanted) > 1 else usual_signal(series)
+    if usual:
+        subject.notes.append(
+            f"{path.name}: {some(map(series_name, usual))} is read, of the signals "
+            f"{some(names, 30)}. --series chooses another."
+        )
+        return read_rois(subject, path, usual)
     raise InputError(
         f"{path} holds several signals: {some(names, 30)}. Name the one to read with --series (in "
         "Python, series=); the part before the slash takes all its planes."
@@ -101,7 +120,7 @@ def _read_activity(subject: SubjectFolder, path: Path, nwb: Any) -> Activity:
 
 def _listed_presentations(subject: SubjectFolder, activity: Activity) -> Presentations:
     table = subject.trials
-    span = activity.span(table.numbers("onset"))
+    span = activity.span(trial_times.read_onsets(table))
     onsets, durations, notes = trial_times.read_windows(table, span)
     subject.notes += notes
     subject.understood.append(f"{len(table):,} trials come from {table.path.name}.")
