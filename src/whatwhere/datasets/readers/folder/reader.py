@@ -14,6 +14,7 @@ import numpy as np
 from whatwhere._io import images, tables
 from whatwhere._io.array_files import parse_vectors
 from whatwhere._io.labelled_arrays import ORIENTATIONS
+from whatwhere._io.large_arrays import sharing_memory
 from whatwhere._storage.cache import Cache
 from whatwhere._utils.errors import InputError, require_known
 from whatwhere.datasets.copies import require_distinct_subjects
@@ -139,9 +140,12 @@ class FolderReader:
 
         recorded: dict[str, Recording | Matrices] = {}
         understood = []
-        for name, place in _chosen(places, subjects).items():
+        chosen = _chosen(places, subjects)
+        for name, place in chosen.items():
             subject = SubjectFolder(name, place, self, catalogue, cache, root)
-            for member, recording in read_subject(subject).items():
+            with sharing_memory(len(chosen)):
+                members = read_subject(subject)
+            for member, recording in members.items():
                 if member in recorded:
                     raise InputError(f"{path} has two subjects named '{member}'; rename one.")
                 recorded[member] = recording
