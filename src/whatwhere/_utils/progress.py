@@ -65,5 +65,7 @@ def progress_bar(label: str, total: float, *, done: float = 0, show: bool = True
         maxinterval=LOG_INTERVAL_SECONDS,
         smoothing=0,
         leave=False,
+        # A bar within a bar would move the cursor, which a log file shows as escape codes.
+        position=0 if is_log else None,
         bar_format="{desc}: {percentage:.0f}%, {remaining} left{postfix}",
     )
