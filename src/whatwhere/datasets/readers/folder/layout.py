@@ -13,11 +13,23 @@ from whatwhere.datasets.stimuli.collect import is_hidden, natural_key
 
 MATRIX_NAME = re.compile(r".+\.(rdm|rsm)\.\w+", re.IGNORECASE)
 _NAMED_LIKE_DATA = re.compile(r"(?<![a-z])(responses?|rdms?|rsms?)(?![a-z])", re.IGNORECASE)
-_OTHER_ARRAYS = (".nwb", ".nii", ".gii", ".nc", ".fif", ".pkl", ".pickle", ".parquet", ".rds")
+_OTHER_ARRAYS = (
+    ".nwb",
+    ".nii",
+    ".gii",
+    ".img",
+    ".mgz",
+    ".nc",
+    ".fif",
+    ".pkl",
+    ".pickle",
+    ".parquet",
+    ".rds",
+)
 _ARRAYS = (*array_files.BINARY_SUFFIXES, *_OTHER_ARRAYS)
 _DATA = (*_ARRAYS, *tables.SUFFIXES, ".xlsx", ".xls", ".pt", ".dat", ".zip")
 _SHARED_FOLDERS = ("stimuli", "depth", "masks")
-_ANATOMY = re.compile(r"(.*[._-])?(atlas|mask)([._-].*)?\.(nii|gii)(\.gz)?", re.IGNORECASE)
+_ANATOMY = re.compile(r"(.*[._-])?(atlas|mask)([._-].*)?\.(nii|gii|img|mgz)(\.gz)?", re.IGNORECASE)
 _MESH = ".surf.gii"
 
 
