@@ -3,7 +3,8 @@
 import contextlib
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -15,11 +16,23 @@ from whatwhere._storage.hashing import digest, file_digest
 from whatwhere._utils.arrays import FloatArray, IntArray
 
 _LARGE_BYTES = 1 << 27
+_MOST_SHARES = 32
+_N_SHARES = ContextVar("n_shares", default=1)
+
+
+@contextlib.contextmanager
+def sharing_memory(n_subjects: int) -> Iterator[None]:
+    """While these subjects are read, each may keep only its share of `_LARGE_BYTES` in memory."""
+    token = _N_SHARES.set(min(_N_SHARES.get() * max(n_subjects, 1), _MOST_SHARES))
+    try:
+        yield
+    finally:
+        _N_SHARES.reset(token)
 
 
 def is_large(n_bytes: int) -> bool:
     """Whether an array of this size stays on disk."""
-    return n_bytes > _LARGE_BYTES
+    return n_bytes * _N_SHARES.get() > _LARGE_BYTES
 
 
 def is_sizeable(n_bytes: int) -> bool:

@@ -98,7 +98,7 @@ def draw(
 ) -> None:
     """Draw one grid of a space that has a `view_of`, with borders where `outline` changes."""
     if space.affine is not None:
-        _draw_slices(ax, space.affine, values, outline, colours, through_peak)
+        _draw_slices(ax, space, values, outline, colours, through_peak)
     elif space.is_fsaverage:
         draw_flat(ax, values, outline, colours)
     else:
@@ -111,15 +111,15 @@ def draw(
 
 def _draw_slices(
     ax: Axes,
-    affine: FloatArray,
+    space: Space,
     values: FloatArray,
     outline: IntArray,
     colours: ScalarMappable,
     through_peak: bool,
 ) -> None:
     """Evenly spaced axial slices side by side, whatever the order and direction of the axes."""
-    turn = nibabel.io_orientation(affine)
-    affine = affine @ nibabel.orientations.inv_ornt_aff(turn, values.shape)
+    turn = nibabel.io_orientation(space.affine)
+    affine = space.affine @ nibabel.orientations.inv_ornt_aff(turn, values.shape)
     values = nibabel.apply_orientation(values, turn)
     outline = nibabel.apply_orientation(outline, turn)
     millimetres = nibabel.affines.voxel_sizes(affine)
@@ -134,7 +134,7 @@ def _draw_slices(
     def side_by_side(volume: np.ndarray, margin: float) -> np.ndarray:
         return np.hstack([np.pad(volume[:, :, z].T, 1, constant_values=margin) for z in levels])
 
-    is_drawn = side_by_side(np.ones(values.shape, bool), False)
+    is_drawn = side_by_side(nibabel.apply_orientation(space.brain_grid(), turn), False)
     _show(ax, side_by_side(values, np.nan), side_by_side(outline, 0), colours, is_drawn)
     ax.set_aspect(millimetres[1] / millimetres[0])
     width, depth, _ = values.shape

@@ -8,13 +8,15 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
-from whatwhere._io.labelled_arrays import ORIENTATIONS
+from whatwhere._io.labelled_arrays import ORIENTATIONS, as_texts
+from whatwhere._io.large_arrays import sharing_memory
 from whatwhere._storage.cache import Cache, open_cache
-from whatwhere._utils.errors import InputError, require_known
+from whatwhere._utils.errors import InputError, require_known, some
 from whatwhere.datasets import from_memory
 from whatwhere.datasets.copies import require_distinct_subjects
 from whatwhere.datasets.recording import Matrices, Matrix, Recording, responses_digest
 from whatwhere.datasets.stimuli.collect import Stimulus, with_white
+from whatwhere.datasets.stimuli.ids import StimulusIndex, unmatched
 from whatwhere.datasets.stimuli.named import cut_into_blocks, named_stimuli, with_depth
 from whatwhere.datasets.traces import SLOWEST_RESPONSE_SECONDS, until_next_onset
 
@@ -84,9 +86,12 @@ class Dataset:
         return [area for area in dict.fromkeys([*self.streams, *present]) if area in present]
 
     def select(
-        self, subjects: Sequence[str] | None = None, areas: Sequence[str] | None = None
+        self,
+        subjects: Sequence[str] | None = None,
+        areas: Sequence[str] | None = None,
+        stimuli: Sequence[str | int] | None = None,
     ) -> Self:
-        """Keep only some subjects and areas, and the stimuli that they saw.
+        """Keep only some subjects, areas and stimuli. A stimulus that none of them saw goes too.
 
         Parameters
         ----------
@@ -94,6 +99,9 @@ class Dataset:
             Their names. By default all.
         areas
             Their names. By default all.
+        stimuli
+            Their ids, as a table of trials would write them; a movie's stands for all its blocks.
+            They stay in the data set's order. By default all.
 
         Returns
         -------
@@ -106,6 +114,8 @@ class Dataset:
         >>> images = np.zeros((4, 8, 8, 3), np.uint8)
         >>> ww.Dataset.from_arrays(images, np.eye(4, 2), areas=["V1", "MT"]).select(areas=["MT"])
         Dataset('arrays', 4 stimuli, subjects=['subject'], areas=['MT'])
+        >>> ww.Dataset.from_arrays(images, np.eye(4, 2), areas="V1").select(stimuli=["0", "3"])
+        Dataset('arrays', 2 stimuli, subjects=['subject'], areas=['V1'])
         """
         subjects = as_names(subjects) or list(self.subjects)
         for name in subjects:
@@ -116,20 +126,33 @@ class Dataset:
         for name in areas:
             require_known("area", name, known_areas)
 
+        is_wanted = _is_named(self.stimuli, stimuli)
+        notes = self.notes
+        if not is_wanted.all():
+            notes = [*notes, f"{is_wanted.sum():,} of {len(is_wanted):,} stimuli were selected."]
+
         kept = {}
         is_seen = np.zeros(len(self.stimuli), bool)
         for name, subject in chosen.items():
             wanted: Any = {
                 area: content for area, content in subject.areas.items() if area in areas
             }
-            if wanted:
-                kept[name] = replace(subject, areas=wanted)
-                is_seen[kept[name].stimuli_seen()] = True
+            if not wanted:
+                continue
+            narrowed = replace(subject, areas=wanted)
+            seen = narrowed.stimuli_seen()
+            if stimuli is None or is_wanted[seen].any():
+                kept[name] = narrowed
+                is_seen[seen] = True
+        is_seen &= is_wanted
+        if not kept:
+            raise InputError(f"None of {some(chosen)} saw any of the selected stimuli.")
         new_index = np.where(is_seen, np.cumsum(is_seen) - 1, -1)
         return replace(
             self,
             subjects={name: subject.renumbered(new_index) for name, subject in kept.items()},
             stimuli=[self.stimuli[index] for index in np.flatnonzero(is_seen).tolist()],
+            notes=notes,
         )
 
     def window(self, start: float, stop: float) -> Self:
@@ -299,7 +322,7 @@ class Dataset:
         trials
             A row for each map: a DataFrame or a table's path, with a column `stimulus` and perhaps
             `run`, `onset` and `file`; or a list of the stimuli shown. An empty stimulus leaves its
-            map out.
+            map out. A list of tables has one for each run.
         atlas
             A path or an image with a whole number for each area; or masks, as a dict by area or a
             folder. On another grid it is resampled by the affines. By default all voxels that hold
@@ -345,7 +368,10 @@ class Dataset:
         subjects = {}
         for subject, maps in betas_of.items():
             table = read_trials(trials_of[subject], stimulus_column)
-            contents = read_arguments(str(subject), maps, table, atlas_of[subject], names, opened)
+            with sharing_memory(len(betas_of)):
+                contents = read_arguments(
+                    str(subject), maps, table, atlas_of[subject], names, opened
+                )
             subjects[str(subject)] = contents
         return as_dataset(subjects, stimuli, streams, name)
 
@@ -373,9 +399,10 @@ class Dataset:
         stimuli
             A folder of images or videos, or whatever `from_arrays` takes.
         areas
-            A dict from channel to area, a DataFrame with the columns `channel` and `area`, or one
-            name for all; or a dict of those by subject. By default each type of channel, such as
-            "eeg" or "mag", is an area. If an area mixes types, each is scaled to vary alike.
+            A dict from channel to area or from area to channels, a DataFrame with the columns
+            `channel` and `area`, or one name for all; or a dict of those by subject. By default each
+            type of channel, such as "eeg" or "mag", is an area. If an area mixes types, each is
+            scaled to vary alike.
         stimulus_column
             The column of the metadata that names the stimulus, if it is not "stimulus".
         streams
@@ -407,17 +434,18 @@ class Dataset:
         epochs_of = epochs if isinstance(epochs, Mapping) else {"subject": epochs}
         areas_of = from_memory.for_each_subject(areas, epochs_of, "areas")
         opened = open_cache(cache)
-        subjects = {
-            str(subject): read_epochs(
-                str(subject),
-                runs if isinstance(runs, list | tuple) and runs else [runs],
-                opened,
-                areas=areas_of[subject],
-                areas_origin="`areas`",
-                stimulus_column=stimulus_column,
-            )
-            for subject, runs in epochs_of.items()
-        }
+        with sharing_memory(len(epochs_of)):
+            subjects = {
+                str(subject): read_epochs(
+                    str(subject),
+                    runs if isinstance(runs, list | tuple) and runs else [runs],
+                    opened,
+                    areas=areas_of[subject],
+                    areas_origin="`areas`",
+                    stimulus_column=stimulus_column,
+                )
+                for subject, runs in epochs_of.items()
+            }
         return as_dataset(subjects, stimuli, streams, name)
 
     @staticmethod
@@ -489,7 +517,8 @@ class Dataset:
             choices = Choices(
                 variables, stimulus_column, area_column, areas_of[subject], n_listed(stimuli)
             )
-            found = read_assembly(str(subject), given, choices, opened)
+            with sharing_memory(len(array_of)):
+                found = read_assembly(str(subject), given, choices, opened)
             for member, contents in found.items():
                 if not isinstance(array, dict):
                     subjects[member] = contents
@@ -501,6 +530,24 @@ class Dataset:
 def as_names(names: str | Sequence[str] | None) -> Sequence[str] | None:
     """One name stands for a list of one."""
     return [names] if isinstance(names, str) else names
+
+
+def _is_named(stimuli: Sequence[Stimulus], ids: Any) -> np.ndarray:
+    """(n_stimuli,) whether each is among `ids`. None stands for all."""
+    if ids is None:
+        return np.ones(len(stimuli), bool)
+    texts = as_texts([ids] if isinstance(ids, str) else list(ids))
+    names = [stimulus.name for stimulus in stimuli]
+    is_named = np.isin(names, texts)
+    others = sorted(set(texts) - set(names))
+    positions = StimulusIndex(stimuli).find(others, "`stimuli`")
+    unknown = unmatched(others, positions)
+    if unknown:
+        raise InputError(
+            f"The data set has no stimulus {some(unknown)}; its ids are {some(dict.fromkeys(names))}."
+        )
+    is_named[positions] = True
+    return is_named
 
 
 def require_recordings(dataset: Dataset, purpose: str) -> dict[str, Recording]:
@@ -548,7 +595,7 @@ def _windowed(
     if isinstance(responses, np.ndarray) and np.isnan(responses).all(axis=1).mean() > 0.5:
         raise InputError(
             f"Most trials of {name} hold no sample from {start:g} to {stop:g} s after their onset; "
-            "widen the window."
+            "widen the window if it falls between frames, or keep it within the time that was observed."
         )
     return windowed
 

@@ -138,11 +138,12 @@ class MatrixCourse:
                 f"No matrix lies in the window from {start:g} to {stop:g} s. Their times run from "
                 f"{self.times[0]:g} to {self.times[-1]:g} s, one every {self.sample_seconds:.3g} s."
             )
-        total = np.zeros((len(self.order), len(self.order)))
+        n_stored = int(self.order.max()) + 1
+        total = np.zeros((n_stored, n_stored))
         n_recorded = np.zeros_like(total)
         step = max(1, _VALUES_AT_ONCE // total.size)
         for time in range(first, after, step):
-            matrices = self.values[time : min(time + step, after)]
+            matrices = self.values[time : min(time + step, after)][:, :n_stored, :n_stored]
             total += np.nansum(matrices, axis=0, dtype=np.float64)
             n_recorded += (~np.isnan(matrices)).sum(axis=0)
         with np.errstate(invalid="ignore"):
@@ -164,9 +165,9 @@ class Matrix:
 
     def renumbered(self, new_index: IntArray) -> Matrix:
         stimuli = new_index[self.stimuli]
-        if (np.diff(stimuli) > 0).all():
+        if (np.diff(stimuli, prepend=-1) > 0).all():
             return replace(self, stimuli=stimuli)
-        order = np.argsort(stimuli)
+        order = np.argsort(stimuli)[np.count_nonzero(stimuli < 0) :]
         course = self.time_course
         if course:
             course = replace(course, order=course.order[order])
@@ -180,8 +181,9 @@ class Matrices:
     areas: Mapping[str, Matrix]
 
     def renumbered(self, new_index: IntArray) -> Matrices:
-        """For another list of stimuli, where stimulus i is at `new_index[i]`."""
-        return Matrices({area: matrix.renumbered(new_index) for area, matrix in self.areas.items()})
+        """For another list of stimuli, where stimulus i is at `new_index[i]`, or -1 if it is gone."""
+        areas = {area: matrix.renumbered(new_index) for area, matrix in self.areas.items()}
+        return Matrices({area: matrix for area, matrix in areas.items() if len(matrix.stimuli)})
 
     def stimuli_seen(self) -> IntArray:
         return np.unique(np.concatenate([matrix.stimuli for matrix in self.areas.values()]))

@@ -33,6 +33,8 @@ class Space:
     of vertices, or the `cifti` XML. A surface without a header is fsaverage."""
     points: FloatArray | None = None
     """(n_places, 3) where each vertex is drawn, if the subject has a mesh; NaN where it has none."""
+    brain: np.ndarray | None = None
+    """As packed bits, the voxels of a volume that have a value, within the areas or not."""
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray], subject: object) -> Self | None:
@@ -88,6 +90,14 @@ class Space:
         grid = np.zeros(self.shape, np.int32)
         grid.flat[self.index] = self.outline
         return grid
+
+    def brain_grid(self) -> np.ndarray:
+        """What a picture shows as the brain. Where that is not known, it is the whole grid."""
+        if self.brain is None:
+            return np.ones(self.shape, bool)
+        grid = np.unpackbits(self.brain, count=int(np.prod(self.shape))).astype(bool)
+        grid[self.index] = True
+        return grid.reshape(self.shape)
 
     def nifti(self, grid: FloatArray) -> Any:
         """A volume's `grid` as a NIfTI image, in the coordinate system of the subject's files."""

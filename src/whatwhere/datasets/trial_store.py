@@ -10,12 +10,12 @@ from typing import Self
 
 import numpy as np
 
+from whatwhere._io.large_arrays import is_large
 from whatwhere._storage.cache import Cache
 from whatwhere._storage.hashing import digest
 from whatwhere._utils.arrays import FloatArray, IntArray
 from whatwhere._utils.progress import progress_bar
 
-LARGE_BYTES = 1 << 27
 BATCH_BYTES = 1 << 24
 _UNITS_IN_A_PLANE = 512
 
@@ -60,7 +60,7 @@ class TrialStore:
         self.dtype = dtype
         self._values = None
         n_bytes = int(np.prod(shape)) * dtype.itemsize
-        if shelf is None or n_bytes <= LARGE_BYTES:
+        if shelf is None or not is_large(n_bytes):
             self._values = _joined(batches, shape, dtype)
             return
         key = digest("trial-store-1", shelf.key, shape, dtype.str)
@@ -144,7 +144,7 @@ def collect_responses(
 ) -> FloatArray | StoredResponses:
     """(n_trials, n_units) from batches of rows: an array, unless it is large and has a shelf."""
     n_trials, n_units = shape
-    if shelf is None or n_trials * n_units * dtype.itemsize <= LARGE_BYTES:
+    if shelf is None or not is_large(n_trials * n_units * dtype.itemsize):
         return _joined(batches, shape, dtype)
     n_planes = -(-n_units // _UNITS_IN_A_PLANE)
 

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 import whatwhere as ww
 from tests.datasets.planted import AREAS, plant, scores
 from tests.helpers import images, raw, responses_to
+from whatwhere._io import large_arrays
 from whatwhere.datasets import trial_store
 from whatwhere.datasets.readers.epochs.time_course import Epochs
 
@@ -29,7 +30,7 @@ def planted(tmp_path):
 
 @pytest.fixture
 def on_disk(monkeypatch):
-    monkeypatch.setattr(trial_store, "LARGE_BYTES", 0)
+    monkeypatch.setattr(large_arrays, "_LARGE_BYTES", 0)
     monkeypatch.setattr(trial_store, "BATCH_BYTES", 25_000)
 
 
@@ -260,3 +261,31 @@ def test_a_file_that_was_cut_off_is_refused(planted, version):
 def test_an_assembly_of_tuning_properties_is_refused(data):
     with pytest.raises(ww.InputError, match=r"neuronal_property.* which stimulus was shown"):
         ww.load_dataset(data / "formats/netcdf/assy_shapley_Ringach2002.nc")
+
+
+def test_files_of_several_subjects_are_not_pooled_as_runs(planted):
+    planted.subject.rmdir()
+    for name, sign in (("sub-01", 1), ("sub-02", -1)):
+        epochs = epochs_of(sign * planted.values, planted.ids)
+        epochs[:20].save(planted.root / f"{name}_run-1_epo.fif")
+        epochs[20:].save(planted.root / f"{name}_run-2_epo.fif")
+    write_units(planted.root)
+    dataset = ww.load_dataset(planted.root)
+    assert list(dataset.subjects) == ["sub-01", "sub-02"]
+    planted.assert_same(dataset.select(["sub-02"]), scale=-1)
+
+    for path in list(planted.root.glob("*.fif")):
+        path.rename(path.with_name(path.name.replace("sub-", "P")))
+    with pytest.raises(ww.InputError, match="runs of one subject, or several subjects"):
+        ww.load_dataset(planted.root)
+
+
+def test_two_versions_of_one_recording_are_no_runs(planted):
+    events = np.column_stack([np.arange(48) * 70, np.zeros(48, int), np.ones(48, int)])
+    epochs = epochs_of(planted.values, planted.ids, events=events)
+    epochs.info.set_meas_date(10**9)
+    with pytest.raises(ww.InputError, match="40 of the same events"):
+        ww.Dataset.from_mne([epochs, epochs[:40]])
+    channels_of = {"V4": CHANNELS[:15], "MT": CHANNELS[15:]}
+    halves = ww.Dataset.from_mne([epochs[:40], epochs[40:]], planted.stimuli, areas=channels_of)
+    planted.assert_same(halves)

@@ -14,6 +14,7 @@ from nibabel import cifti2, gifti
 import whatwhere as ww
 from tests.datasets.planted import plant, scores
 from tests.helpers import images, raw, responses_to
+from whatwhere._io import large_arrays
 from whatwhere.comparison import brain_pictures, maps
 from whatwhere.datasets import trial_store
 from whatwhere.datasets.space import Space
@@ -142,7 +143,7 @@ def test_each_layout_gives_the_responses_of_our_folder(planted, write):
 
 
 def test_maps_on_disk_score_as_our_folder_does(planted, monkeypatch):
-    monkeypatch.setattr(trial_store, "LARGE_BYTES", 0)
+    monkeypatch.setattr(large_arrays, "_LARGE_BYTES", 0)
     monkeypatch.setattr(trial_store, "BATCH_BYTES", 600)
     monkeypatch.setattr(trial_store, "_UNITS_IN_A_PLANE", 4)
     one_file(planted.subject, planted.values)
@@ -387,3 +388,85 @@ def test_nibabels_samples():
         ww.Dataset.from_nifti(folder / "ascii.gii", ["a"])
     with pytest.raises(ww.InputError, match="BrainModelAxis by BrainModelAxis"):
         ww.Dataset.from_nifti(SAMPLES / "tests/data/row_major.dconn.nii", ["a"])
+
+
+def test_subjects_share_what_may_stay_in_memory(planted, monkeypatch):
+    monkeypatch.setattr(large_arrays, "_LARGE_BYTES", int(1.5 * planted.values.size * 4))
+    paths = {name: planted.subject / f"{name}.nii" for name in ("ann", "bob")}
+    nifti(volumes(planted.values)).to_filename(paths["ann"])
+    nifti(volumes(-planted.values)).to_filename(paths["bob"])
+    both = ww.Dataset.from_nifti(paths, planted.ids, nifti(LABELS), planted.stimuli, names=NAMES)
+    assert not any(isinstance(each.responses, np.ndarray) for each in both.subjects.values())
+    planted.assert_same(both.select(["bob"]), scale=-1)
+    alone = ww.Dataset.from_nifti(paths["ann"], planted.ids, nifti(LABELS))
+    assert isinstance(alone.subjects["subject"].responses, np.ndarray)
+
+
+def test_a_sorted_table_is_not_paired_with_the_maps_in_order(planted):
+    betas = nifti(volumes(planted.values))
+    trials = pd.DataFrame({"stimulus": planted.ids, "volume": range(48)}).sort_values("stimulus")
+    for unnumbered in (trials[["stimulus"]], trials["stimulus"]):
+        with pytest.raises(ww.InputError, match="sorted or shuffled"):
+            ww.Dataset.from_nifti(betas, unnumbered)
+    numbered = ww.Dataset.from_nifti(betas, trials, nifti(LABELS)).subjects["subject"]
+    volume_of_row = numbered.trials["volume"]
+    np.testing.assert_allclose(numbered.responses, planted.values[volume_of_row], atol=1e-6)
+
+
+def test_a_table_for_each_run_and_an_atlas_as_nilearn_fetches_it(planted):
+    runs = [slice(0, 20), slice(20, 48)]
+    betas = [nifti(volumes(planted.values[run])) for run in runs]
+    trials = [pd.DataFrame({"stimulus": planted.ids[run]}) for run in runs]
+    table = pd.DataFrame({"index": [0, 3, 7], "name": ["Background", "MT", "V4"]})
+    atlas = {"maps": nifti(LABELS), "labels": table["name"].tolist(), "lut": table}
+    dataset = ww.Dataset.from_nifti(betas, trials, atlas, planted.stimuli)
+    planted.assert_same(dataset)
+    assert dataset.subjects["subject"].trials["run"].tolist() == [1] * 20 + [2] * 28
+    with pytest.raises(ww.InputError, match="nothing tells them apart"):
+        ww.Dataset.from_nifti(betas, trials, [nifti(np.uint8(n == LABELS)) for n in NAMES])
+
+
+@pytest.mark.parametrize(
+    "names", ["3 MT\n7 V4\n", "# Colours\n0  Unknown 0 0 0 0\n3\tMT\t9\t9\t9\t0\n7  V4  1 2 3 0\n"]
+)
+def test_older_files_with_the_trials_at_the_root(planted, names):
+    numbers = [number for number in range(1, 50) if number != 5]
+    for number, volume in zip(numbers, np.moveaxis(volumes(planted.values), -1, 0), strict=True):
+        nibabel.Nifti1Pair(volume, AFFINE).to_filename(planted.subject / f"beta_{number:04}.img")
+    nibabel.MGHImage(LABELS, AFFINE).to_filename(planted.subject / "atlas.mgz")
+    (planted.subject / "atlas.txt").write_text(names)
+    planted.write_trials()
+    (planted.subject / "trials.csv").move_into(planted.root)
+    dataset = ww.load_dataset(planted.root)
+    planted.assert_same(dataset)
+    assert "no file has the number 5" in dataset.understood[0]
+
+
+def test_the_brain_is_where_the_maps_have_values(planted):
+    betas = nifti(volumes(planted.values, np.nan))
+    dataset = ww.Dataset.from_nifti(betas, planted.ids, nifti(np.uint8(LABELS == 3)))
+    space = Space.from_arrays(dataset.subjects["subject"].space.to_arrays("a"), "a")
+    np.testing.assert_array_equal(space.brain_grid(), LABELS > 0)
+
+
+def test_files_named_by_run_and_stimulus_are_joined_by_the_stimulus(planted):
+    repeats = pd.Series(planted.ids).groupby(planted.ids).cumcount()
+    for row, volume in enumerate(np.moveaxis(volumes(planted.values), -1, 0)):
+        name = f"run-{repeats[row] + 1}_{planted.ids[row]}_beta.nii"
+        nifti(volume).to_filename(planted.subject / name)
+    rows = np.r_[np.arange(24)[::-1], 24:48]
+    shown = np.array(planted.ids)[rows]
+    dataset = ww.Dataset.from_nifti(planted.subject, shown, nifti(LABELS))
+    np.testing.assert_allclose(dataset.subjects["subject"].responses, planted.values[rows], 1e-6)
+    with pytest.raises(ww.InputError, match="More maps are named after"):
+        ww.Dataset.from_nifti(planted.subject, [shown[1], *shown[1:]])
+
+
+def test_numbered_files_in_the_order_of_glob_are_refused(planted):
+    for number in np.random.default_rng(0).permutation(48):
+        nifti(volumes(planted.values[[number]])).to_filename(planted.subject / f"b{number:02}.nii")
+    found = list(planted.subject.glob("*.nii"))
+    if found == sorted(found):
+        pytest.skip("This file system lists files by name.")
+    with pytest.raises(ww.InputError, match="arbitrary order of glob"):
+        ww.Dataset.from_nifti(found, planted.ids)

@@ -13,6 +13,7 @@ import pandas as pd
 
 from whatwhere._io.labelled_arrays import as_responses, as_texts, dimension_labels, is_xarray
 from whatwhere._io.labels import AREA_NAMES, STIMULUS_NAMES, label_name
+from whatwhere._io.large_arrays import sharing_memory
 from whatwhere._io.reading import reading
 from whatwhere._storage.cache import Cache
 from whatwhere._storage.hashing import digest, file_stamp
@@ -88,7 +89,8 @@ def read_assembly(subject: str, given: Any, choices: Choices, cache: Cache) -> d
             if path:
                 key = digest("netcdf", file_stamp(path), str(array.name), name)
                 shelf = Shelf(cache, key, f"Preparing {name}")
-            found[name] = _contents(name, member, choices, shelf, origin)
+            with sharing_memory(len(members)):
+                found[name] = _contents(name, member, choices, shelf, origin)
     return found
 
 

@@ -53,7 +53,7 @@ def with_areas(
     if isinstance(areas, str):
         return channels.assign(area=areas).reset_index(drop=True), "All channels are one area.", []
     if isinstance(areas, Mapping):
-        areas = pd.Series(areas)
+        areas = _area_of_channel(areas)
     if isinstance(areas, pd.Series):
         areas = areas.to_frame("area")
     if isinstance(areas, pd.DataFrame) and not pd.api.types.is_integer_dtype(areas.index):
@@ -67,6 +67,15 @@ def with_areas(
     unlisted = units["channel"][rows < 0]
     notes = [f"channels that {origin} does not list are left out: {some(unlisted)}."]
     return units, f"Channels are joined to {origin} {joined_by}.", notes if len(unlisted) else []
+
+
+def _area_of_channel(areas: Mapping[Any, Any]) -> pd.Series:
+    """From {channel: area}, or from {area: channels}."""
+    given = pd.Series(areas)
+    if not given.map(pd.api.types.is_list_like).any():
+        return given
+    channels = given.explode().dropna()
+    return pd.Series(channels.index, index=as_texts(channels))
 
 
 def _spelled(names: Any) -> list[str]:

@@ -13,6 +13,7 @@ import pandas as pd
 
 from whatwhere._io.labelled_arrays import as_responses, as_texts
 from whatwhere._io.labels import STIMULUS_NAMES, label_name
+from whatwhere._io.large_arrays import sharing_memory
 from whatwhere._io.reading import reading
 from whatwhere._storage.cache import Cache
 from whatwhere._storage.hashing import digest, file_stamp
@@ -22,6 +23,7 @@ from whatwhere._utils.extras import import_extra
 from whatwhere._utils.parallel import spans
 from whatwhere.datasets.readers.contents import Contents, in_folder, stimulus_key
 from whatwhere.datasets.readers.epochs import channels
+from whatwhere.datasets.readers.epochs.runs import by_subject, has_onsets, require_distinct_runs
 from whatwhere.datasets.readers.epochs.time_course import Epochs
 from whatwhere.datasets.readers.folder import layout
 from whatwhere.datasets.readers.folder.subject import SubjectFolder
@@ -35,7 +37,7 @@ _DTYPE = np.dtype(np.float32)
 
 
 class MneReader:
-    """Several files are the runs of one subject."""
+    """Several files are the runs of one subject, unless their names state several subjects."""
 
     expected = "MNE epochs named like task-epo.fif"
     tables = ("trials", "units")
@@ -49,23 +51,28 @@ class MneReader:
     def opens(self, path: Path) -> bool:
         return path.name.lower().endswith((".fif", ".fif.gz"))
 
-    def read(self, subject: SubjectFolder, files: list[Path]) -> Recording:
+    def read(self, subject: SubjectFolder, files: list[Path]) -> dict[str, Recording]:
         firsts = [path for path in files if not _LATER_PART.fullmatch(path.name)] or files
+        runs_of = by_subject(firsts, subject.name, is_whole_dataset=subject.path == subject.root)
         listed = None
         if layout.has_table(subject.path, "trials"):
             shown = subject.trials.text("stimulus", optional=True)
             listed = subject.trials.to_frame().assign(stimulus=shown)
         has_units = layout.has_table(subject.path, "units")
-        contents = read_epochs(
-            subject.name,
-            firsts,
-            subject.cache,
-            areas=subject.unit_table() if has_units else None,
-            areas_origin=subject.units.path.name if has_units else "",
-            stimulus_column=subject.options.stimulus_column,
-            listed=listed,
-        )
-        return in_folder(subject, contents)
+        recordings = {}
+        for name, runs in runs_of.items():
+            with sharing_memory(len(runs_of)):
+                contents = read_epochs(
+                    name,
+                    runs,
+                    subject.cache,
+                    areas=subject.unit_table() if has_units else None,
+                    areas_origin=subject.units.path.name if has_units else "",
+                    stimulus_column=subject.options.stimulus_column,
+                    listed=listed,
+                )
+            recordings[name] = in_folder(subject, contents, name if len(runs_of) > 1 else None)
+        return recordings
 
 
 def read_epochs(
@@ -83,6 +90,8 @@ def read_epochs(
     paths = [Path(each).expanduser() for each in sources if isinstance(each, str | os.PathLike)]
     are_files = len(paths) == len(sources)
     origin = some(path.name for path in paths) if paths else f"the epochs of {subject}"
+    numbered = [f"run {number}" for number in range(1, len(runs) + 1)]
+    require_distinct_runs(runs, [path.name for path in paths] if are_files else numbered)
     times = _shared_times(runs, origin)
     good = channels.good_channels(runs, origin)
     all_channels = runs[0].ch_names
@@ -225,11 +234,10 @@ def _metadata(run: Any) -> pd.DataFrame:
     if run.metadata is not None:
         table = run.metadata.rename(columns=label_name).reset_index(drop=True)
         table = table.loc[:, ~table.columns.duplicated()]
-    samples = run.events[:, 0]
-    if "onset" not in table and np.ptp(samples) >= len(run.drop_log):
+    if "onset" not in table and has_onsets(run):
         # Events keep the raw recording's rate when epochs are decimated.
         rate = getattr(run, "_raw_sfreq", run.info["sfreq"])
-        table["onset"] = samples / float(np.ravel(rate)[0])
+        table["onset"] = run.events[:, 0] / float(np.ravel(rate)[0])
     return table
 
 

@@ -24,6 +24,8 @@ _BACKGROUND = re.compile(
     r"\?*|0|background|outside|unknown|unlabell?ed|unassigned|none|n/?a|clear.label|.*medial.?wall",
     re.IGNORECASE,
 )
+_LISTED_NAME = re.compile(r"(?P<index>\d+)[\s,;]+(?P<name>[^,;]*?[^\W\d][^,;]*?)((\s+\d+){4})?")
+"""The four numbers that may end the line are a colour."""
 _ROUNDING = 0.01
 """Labels that were stored with a scale come back a little off."""
 _SCANNER_CODE = 1
@@ -53,6 +55,12 @@ class Areas:
         present = np.sort(pd.unique(labels)).astype(np.int64).tolist()
         if names is None:
             names, named_by = _names_of_file(atlas, present)
+            is_nameless = not (atlas.location or atlas.labels or atlas.structure)
+            if is_nameless and self.places.keys() & names.values():
+                raise InputError(
+                    "Several images give the areas, and nothing tells them apart. Give masks as a "
+                    "dict, as in {'V1': first, 'MT': second}, or name the labels with names=."
+                )
         elif 0 in names and not _BACKGROUND.fullmatch(names[0]) and 0 not in atlas.labels:
             raise InputError(
                 f"{named_by} calls label 0 '{names[0]}', but 0 marks what lies outside every area "
@@ -206,6 +214,8 @@ def label_names(
     if isinstance(given, str | os.PathLike):
         path = Path(given).expanduser()
         table = _label_table(path, sheets)
+        if table is None:
+            return _listed_names(path), path.name
         index_column, name_column = _label_columns(table.names, column, path)
         indices = table.integers(index_column).tolist()
         names = [" ".join(name.split()) for name in table.text(name_column, optional=True)]
@@ -224,7 +234,8 @@ def label_names(
     return dict(zip(map(int, numbers), as_texts(series), strict=True)), "`names`"
 
 
-def _label_table(path: Path, sheets: Sequence[str]) -> tables.Table:
+def _label_table(path: Path, sheets: Sequence[str]) -> tables.Table | None:
+    """None if it has no header."""
     if not path.is_file():
         raise InputError(f"{path} is missing.")
     for key in _INDEX_COLUMNS:
@@ -232,7 +243,17 @@ def _label_table(path: Path, sheets: Sequence[str]) -> tables.Table:
             return tables.read_table(path, key, sheets)
         except tables.NoHeaderError:
             continue
-    raise InputError(f"{path} needs a header with the columns 'index' and 'name'.")
+    return None
+
+
+def _listed_names(path: Path) -> dict[int, str]:
+    """From lines such as "1 V1", as AAL, Schaefer's atlas and FreeSurfer's colour tables have."""
+    lines = [line.strip() for line in path.read_text("utf-8-sig", "replace").splitlines()]
+    rows = [_LISTED_NAME.fullmatch(line) for line in lines if line and not line.startswith("#")]
+    names = {int(row["index"]): " ".join(row["name"].split()) for row in rows if row}
+    if not names or len(names) < len(rows):
+        raise InputError(f"{path} needs a header with the columns 'index' and 'name'.")
+    return names
 
 
 def _label_columns(columns: list[str], chosen: str | None, origin: object) -> tuple[str, str]:

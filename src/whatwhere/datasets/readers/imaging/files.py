@@ -22,7 +22,8 @@ from whatwhere.datasets.space import LEFT, RIGHT
 from whatwhere.datasets.trial_store import trials_at_once
 
 _ENDING = re.compile(
-    r"(\.(func|shape|label|surf|time|dscalar|dlabel|dtseries))?\.(nii|gii)(\.gz)?$", re.IGNORECASE
+    r"(\.(func|shape|label|surf|time|dscalar|dlabel|dtseries))?\.(nii|gii|img|mgz)(\.gz)?$",
+    re.IGNORECASE,
 )
 _HEMISPHERE = re.compile(
     r"(?<![a-z0-9])(hemi-)?(?P<side>lh|rh|l|r|left|right)(?![a-z0-9])", re.IGNORECASE

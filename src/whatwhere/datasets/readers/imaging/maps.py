@@ -148,7 +148,8 @@ def _space(
     )
     header = grid.header(fsaverage=True) if is_fsaverage else grid.header()
     points = _mesh_points(grid, meshes)
-    return Space(places, grid.shape, outline, grid.affine, tuple(areas), header, points)
+    brain = None if grid.affine is None else np.packbits(series.brain())
+    return Space(places, grid.shape, outline, grid.affine, tuple(areas), header, points, brain)
 
 
 def _mesh_points(grid: Grid, meshes: Sequence[Path]) -> FloatArray | None:

@@ -2,8 +2,9 @@
 
 import os
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
+from itertools import combinations
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +21,9 @@ from whatwhere.datasets.readers.imaging.trials import FILE_COLUMN, TrialTable
 from whatwhere.datasets.stimuli.collect import natural_key
 
 _VOLUME_COLUMN = "volume"
+_FILE_ENDING = re.compile(r"\.[a-z]\w{2,3}$", re.IGNORECASE)
+_FEWEST_NOT_BY_CHANCE = 4
+"""Fewer files, listed in some order on purpose, are too often in the disk's order as well."""
 FIT_A_GLM = (
     "If it is a raw BOLD run, fit a GLM first (with GLMsingle, SPM or nilearn) for one map a "
     "trial, or give each volume a label."
@@ -85,15 +89,38 @@ def map_of_each_row(table: TrialTable, series: MapSeries, is_listed: bool) -> tu
             joined = join({"stimulus": names}, {"stimulus": ids}, STIMULUS_NAMES, origins)
             if joined:
                 return np.argsort(joined.rows), "by the maps' names"
+    in_names = _stimuli_in_names(series, ids)
+    if in_names:
+        return _by_stimulus(table, series, in_names), "by the stimuli in the files' names"
     _require_known_order(table, series, is_listed)
     _require_runs_in_turn(table, series, is_listed)
-    return np.arange(n_rows), "in order"
+    if table.is_reordered and not (is_listed and series.n_maps == len(series.files)):
+        raise InputError(
+            f"The rows of {table.origin} have been sorted or shuffled: their index is out of order. "
+            "Use .sort_index() if the maps are in the order of the index, or "
+            ".reset_index(drop=True) if they are in that of the rows."
+        )
+    skipped = _skipped_numbers(series)
+    gaps = f" (no file has the number {some(skipped)})" if skipped else ""
+    return np.arange(n_rows), f"in order{gaps}"
+
+
+def _skipped_numbers(series: MapSeries) -> list[int]:
+    """Those that a series of files such as beta_0001.nii passes over."""
+    numbers = [re.findall(r"\d+", stem(file.name)) for file in series.files]
+    if not all(len(found) == 1 for found in numbers):
+        return []
+    present = {int(found[0]) for found in numbers}
+    span = range(min(present), max(present))
+    return (
+        [number for number in span if number not in present] if len(span) < 2 * len(present) else []
+    )
 
 
 def _count_error(rows: str, n_rows: int, name: object, n_maps: int) -> InputError:
     message = f"{rows} but {name} has {n_maps:,} maps. Each map needs one row."
     if n_rows < n_maps:
-        message += " Leave the stimulus empty for a map that is no trial."
+        message += " Write n/a as the stimulus of a map that is no trial."
     if n_rows < n_maps or "bold" in str(name).lower():
         message += f" {FIT_A_GLM}"
     return InputError(message)
@@ -108,6 +135,57 @@ def _possible_names(series: MapSeries) -> list[list[str]]:
     return [[name for file in series.files for name in file.map_names], stems, short]
 
 
+def _words(name: str) -> tuple[str, ...]:
+    return tuple(re.split(r"[._ -]+", name.lower()))
+
+
+def _stimuli_in_names(series: MapSeries, ids: Sequence[str]) -> list[str]:
+    """Each file's stimulus, if all have one among the words of their name: run-1_cat_beta.nii."""
+    if series.n_maps != len(series.files):
+        return []
+    # Numbers in names may count the trials as well as be the stimuli's ids.
+    ids = [text for text in set(ids) if any(map(str.isalpha, _FILE_ENDING.sub("", text)))]
+    id_of = {_words(_FILE_ENDING.sub("", Path(text).name)): text for text in ids}
+    if len(id_of) < len(ids):
+        return []
+    found = []
+    for file in series.files:
+        words = _words(stem(file.name))
+        phrases = [words[start:stop] for start, stop in combinations(range(len(words) + 1), 2)]
+        matches = [phrase for phrase in phrases if phrase in id_of]
+        if not matches:
+            return []
+        found.append(id_of[max(matches, key=len)])
+    return found if len(set(found)) > 1 else []
+
+
+def _by_stimulus(table: TrialTable, series: MapSeries, in_names: Sequence[str]) -> IntArray:
+    """The rows of one stimulus take its files in turn."""
+    ids = as_texts(table.shown)
+    surplus = Counter(in_names) - Counter(ids)
+    if surplus:
+        raise InputError(
+            f"More maps are named after {some(surplus)} than {table.origin} has rows for; correct "
+            f"it, or name each row's map in a column '{FILE_COLUMN}'."
+        )
+    files = sorted(
+        range(len(in_names)), key=lambda n: (in_names[n], natural_key(series.files[n].name))
+    )
+    maps = np.empty(len(ids), np.int64)
+    maps[np.argsort(ids, kind="stable")] = files
+    return maps
+
+
+def _is_as_the_disk_lists(series: MapSeries) -> bool:
+    """Whether the files come in the order of glob and listdir, which is arbitrary."""
+    paths = [file.location for file in series.files if file.location]
+    if len(paths) < len(series.files) or len({path.parent for path in paths}) > 1:
+        return False
+    names = [path.name for path in paths]
+    wanted = set(names)
+    return names == [path.name for path in paths[0].parent.glob("*") if path.name in wanted]
+
+
 def _require_known_order(table: TrialTable, series: MapSeries, is_listed: bool) -> None:
     """Files follow each other by their numbers, or as the user listed them on purpose."""
     names = [stem(file.name) for file in series.files]
@@ -118,10 +196,18 @@ def _require_known_order(table: TrialTable, series: MapSeries, is_listed: bool) 
             f"The names of the maps ({some(names, 4)}) differ in more than a number, so their "
             f"order is not known; {advice}."
         )
-    if is_numbered and names == sorted(names) != sorted(names, key=natural_key):
+    if not is_numbered or names == sorted(names, key=natural_key):
+        return
+    remedy = (
+        f"Give their folder or a pattern, which are read in the order of the numbers, or {advice}."
+    )
+    if names == sorted(names):
         raise InputError(
-            f"The maps are listed as text sorts them ({some(names, 4)}), with 10 before 2. Give "
-            f"their folder or a pattern, which are read in the order of the numbers, or {advice}."
+            f"The maps are listed as text sorts them ({some(names, 4)}), with 10 before 2. {remedy}"
+        )
+    if len(names) >= _FEWEST_NOT_BY_CHANCE and _is_as_the_disk_lists(series):
+        raise InputError(
+            f"The maps are listed in the arbitrary order of glob ({some(names, 4)}). {remedy}"
         )
 
 

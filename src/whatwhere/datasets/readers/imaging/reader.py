@@ -62,7 +62,8 @@ class ImagingReader:
         folder = subject.path
         maps = _find_maps(folder) if subject.source.is_dir() else _with_twins([subject.source])
         sheets = subject.options.variable or ()
-        table = read_trials(_trials_file(folder, maps), subject.options.stimulus_column, sheets)
+        trials = _trials_file(folder, subject.root, maps)
+        table = read_trials(trials, subject.options.stimulus_column, sheets)
         places = list(dict.fromkeys([folder, subject.root]))
         regions = _area_sources(places)
         regions = replace(regions, name_column=subject.options.area_column, sheets=sheets)
@@ -134,7 +135,8 @@ def _with_twins(paths: list[Path]) -> list[Path]:
     return list(dict.fromkeys(twin for path in paths for twin in pairs[pair_of(path)] or [path]))
 
 
-def _trials_file(folder: Path, maps: list[Path]) -> Path:
+def _trials_file(folder: Path, root: Path, maps: list[Path]) -> Path:
+    """The subject's; or else one at the data set's root, for subjects whose maps are in one order."""
     path = layout.find(folder, "trials")
     if path:
         return path
@@ -142,6 +144,9 @@ def _trials_file(folder: Path, maps: list[Path]) -> Path:
     attributes = list(filter(is_attributes_file, children))
     if attributes:
         return layout.only_file(attributes)
+    shared = layout.find(root, "trials")
+    if shared:
+        return shared
     others = [each.name for each in children if each.suffix.lower() in tables.SUFFIXES]
     is_raw = _BOLD.search(maps[0].name) or any("events" in name for name in others)
     raise InputError(
@@ -187,7 +192,11 @@ def read_arguments(
     """For `Dataset.from_nifti`."""
     listed = as_list(betas)
     sources = [each for given in listed for each in _expanded(given, table)]
-    if isinstance(atlas, Mapping):
+    if isinstance(atlas, Mapping) and {"maps", "labels"} <= atlas.keys():
+        # As nilearn fetches it. Its list of labels need not follow their numbers, but its table does.
+        listed_names = atlas.get("lut", atlas["labels"])
+        regions = AreaSources([atlas["maps"]], listed_names if names is None else names)
+    elif isinstance(atlas, Mapping):
         regions = AreaSources(masks={str(name): as_list(mask) for name, mask in atlas.items()})
     elif isinstance(atlas, str | os.PathLike) and Path(atlas).expanduser().is_dir():
         regions = AreaSources(masks=_masks(_map_files(Path(atlas).expanduser())))

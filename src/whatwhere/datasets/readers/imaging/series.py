@@ -70,6 +70,11 @@ class MapSeries:
             is_kept[suspects[part]] = ~is_empty(responses[:, suspects[part]]).all(axis=0)
         return trial_store.with_units(responses, np.flatnonzero(is_kept)), places[is_kept]
 
+    def brain(self) -> np.ndarray:
+        """In the grid's shape, where the first map has a value."""
+        values = next(self._maps(np.arange(self.grid.size)))
+        return (np.isfinite(values) & (values != 0)).reshape(self.grid.shape)
+
     def _maps(self, places: IntArray) -> Iterator[FloatArray]:
         if len(self._sides) == 1:
             return _read_in_turn(self.files, Places.of(places, self.grid.shape))

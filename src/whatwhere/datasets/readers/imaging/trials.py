@@ -29,6 +29,8 @@ class TrialTable:
     frame: pd.DataFrame
     stimulus_column: str | None
     """As the user chose it. It is looked for late: a table of events is first told to fit a GLM."""
+    is_reordered: bool = False
+    """Whether a DataFrame's row numbers are out of order, as after sorting or shuffling it."""
 
     @property
     def _key(self) -> str:
@@ -52,17 +54,43 @@ class TrialTable:
 
 
 def read_trials(given: Any, stimulus_column: str | None, sheets: Sequence[str] = ()) -> TrialTable:
-    """From a path, a DataFrame, or a list of the stimuli shown."""
+    """From a path, a DataFrame, a list of those for the runs, or a list of the stimuli shown."""
+    if isinstance(given, list | tuple) and given and all(map(_is_table, given)):
+        runs = [read_trials(each, stimulus_column, sheets) for each in given]
+        frames = [
+            table.frame.assign(run=table.frame.get("run", number))
+            for number, table in enumerate(runs, 1)
+        ]
+        is_reordered = any(table.is_reordered for table in runs)
+        frame = pd.concat(frames, ignore_index=True)
+        return TrialTable("`trials`", frame, stimulus_column, is_reordered)
     if isinstance(given, str | os.PathLike):
         path = Path(given).expanduser()
         return TrialTable(str(path), _read_frame(path, stimulus_column, sheets), stimulus_column)
     if not isinstance(given, pd.DataFrame):
-        return TrialTable("`trials`", as_table(given, "stimulus", STIMULUS_NAMES, "trials"), None)
+        frame = as_table(given, "stimulus", STIMULUS_NAMES, "trials")
+        return TrialTable("`trials`", frame, None, _is_reordered(given))
     levels = [name for name in given.index.names if name is not None and name not in given]
     frame = (given.reset_index(levels) if levels else given).rename(columns=label_name)
     if frame.columns.has_duplicates:
         raise InputError(f"`trials` has two columns of one name among {some(given, 10)}.")
-    return TrialTable("`trials`", frame.reset_index(drop=True), stimulus_column)
+    return TrialTable(
+        "`trials`", frame.reset_index(drop=True), stimulus_column, _is_reordered(given)
+    )
+
+
+def _is_table(given: Any) -> bool:
+    if isinstance(given, str | os.PathLike):
+        return Path(given).suffix.lower() in tables.SUFFIXES
+    return isinstance(given, pd.DataFrame)
+
+
+def _is_reordered(given: Any) -> bool:
+    if not isinstance(given, pd.DataFrame | pd.Series):
+        return False
+    index = given.index
+    are_row_numbers = index.name is None and pd.api.types.is_integer_dtype(index)
+    return are_row_numbers and index.is_unique and not index.is_monotonic_increasing
 
 
 def _read_frame(path: Path, stimulus_column: str | None, sheets: Sequence[str]) -> pd.DataFrame:
