@@ -24,6 +24,20 @@ def build(kind):
     towers = {"text_config": TEXT | {"pad_token_id": 1}, "vision_config": VISION}
     if kind == "clip":
         return tf.CLIPModel(tf.CLIPConfig(**towers)), tf.CLIPImageProcessor(**CROPPING)
+    if kind == "clip-classifier":
+        network = tf.CLIPForImageClassification(tf.CLIPConfig(**towers))
+        return network, tf.CLIPImageProcessor(**CROPPING)
+    if kind == "blip":
+        network = tf.BlipForImageTextRetrieval(tf.BlipConfig(**towers))
+        return network, tf.BlipImageProcessor(size=SQUARE, **LEVELS)
+    if kind == "depth":
+        body = tf.Dinov2Config(**VISION, out_indices=[1, 2], reshape_hidden_states=False)
+        neck = {"neck_hidden_sizes": [4, 4], "reassemble_factors": [2, 1], "fusion_hidden_size": 4}
+        config = tf.DepthAnythingConfig(
+            backbone_config=body, patch_size=8, reassemble_hidden_size=12, **neck
+        )
+        network = tf.DepthAnythingForDepthEstimation(config)
+        return network, tf.DPTImageProcessor(size=SQUARE, **LEVELS)
     if kind == "siglip":
         processor = tf.SiglipImageProcessor(size=SQUARE, **LEVELS)
         return tf.SiglipModel(tf.SiglipConfig(**towers)), processor
@@ -55,7 +69,10 @@ def assert_among(hidden_states, features):
         assert min(np.abs(found - state.numpy()).max() for found in alike) < 1e-4
 
 
-@pytest.mark.parametrize("kind", ["vit", "mae", "clip", "siglip", "videomae", "vjepa"])
+@pytest.mark.parametrize(
+    "kind",
+    ["vit", "mae", "clip", "clip-classifier", "blip", "siglip", "depth", "videomae", "vjepa"],
+)
 @torch.no_grad()
 def test_a_folder_gives_the_hidden_states_of_the_library(kind, tmp_path):
     network, processor = saved(kind, tmp_path)

@@ -74,6 +74,8 @@ def _entry_point(network: nn.Module) -> Callable[[Tensor], Any]:
     if main_input and not main_input.startswith("pixel_values"):
         if hasattr(network, "get_image_features"):
             return network.get_image_features  # type: ignore[return-value]
+        if hasattr(network, "get_video_features"):
+            return network.get_video_features  # type: ignore[return-value]
         return getattr(network, "vision_model", network)
     if main_input and getattr(network.config, "model_type", "") == "vision-encoder-decoder":
         return network.get_submodule("encoder")

@@ -27,7 +27,8 @@ def from_hub(name: str, _seed: int) -> Model:
     transformers = import_extra("transformers")
     config = read_config(name)
     with _failing_as(name), _quietly():
-        network, loading = transformers.AutoModel.from_pretrained(
+        needed = _class_needed(config)
+        network, loading = (needed or transformers.AutoModel).from_pretrained(
             _place(name),
             config=config,
             dtype=torch.float32,
@@ -36,6 +37,7 @@ def from_hub(name: str, _seed: int) -> Model:
             output_loading_info=True,
         )
     _require_every_weight(network, loading, name)
+    network = _vision_part(network) if needed else network
     return _as_model(network, name, _origin(name, config))
 
 
@@ -83,12 +85,43 @@ def _place(name: str) -> str:
     return str(Path(name).expanduser()) if name.startswith("~") else name
 
 
+def _saved_class(config: Any) -> Any:
+    return getattr(import_extra("transformers"), (config.architectures or [""])[0], None)
+
+
+def _class_needed(config: Any) -> Any:
+    """The class that saved a checkpoint, if the library has no headless one for its weights.
+
+    Depth estimators have none at all. That of CLIP or BLIP has a text tower, which a classifier or
+    a captioner made of it lacks.
+    """
+    headless = import_extra("transformers").MODEL_MAPPING
+    saved_as = _saved_class(config)
+    if saved_as is None or type(config) not in headless:
+        return saved_as
+    if saved_as is headless[type(config)] or not hasattr(config, "vision_config"):
+        return None
+    with torch.device("meta"):
+        saved = saved_as(copy.deepcopy(config))
+    return saved_as if "vision_model" in dict(saved.named_children()) else None
+
+
+def _vision_part(network: Any) -> Any:
+    tower = getattr(network, "vision_model", network)
+    # The processor is looked for under this name.
+    tower.config.name_or_path = network.config.name_or_path
+    return tower
+
+
 def _built(config: Any) -> Any:
     transformers = import_extra("transformers")
+    needed = _class_needed(config)
+    if needed:
+        return _vision_part(needed(copy.deepcopy(config))).float().eval()
     network = transformers.AutoModel.from_config(
         copy.deepcopy(config), dtype=torch.float32, trust_remote_code=False
     )
-    saved_as = getattr(transformers, (config.architectures or [""])[0], None)
+    saved_as = _saved_class(config)
     if saved_as and getattr(network, "pooler", None) is not None:
         # The trained network has a pooler only if the class that saved it had one.
         with torch.device("meta"):
