@@ -12,6 +12,7 @@ import whatwhere as ww
 from tests.helpers import images, raw, responses_to, small_cnn
 from tests.support import seeds
 from whatwhere.comparison import contrasts
+from whatwhere.comparison.text import methods
 from whatwhere.models.lineup import line_up
 from whatwhere.models.spec import ModelSpec, model_specs
 from whatwhere.stats import inference
@@ -100,6 +101,38 @@ def test_networks_in_memory_get_twins_and_names_of_their_own(data):
     layers = result.layers
     assert ((layers["low"] < layers["score"]) & (layers["score"] < layers["high"])).all()
     pd.testing.assert_frame_equal(ww.load_result("out").twins, result.twins)
+
+
+def test_a_listing_of_paths_is_a_group_and_its_twins_are_as_many_seeds():
+    fake_runs("runs/cpc-10", "runs/cpc-2", "runs/cpc-3")
+    specs = model_specs({"cpc": Path("runs").glob("cpc-*"), "start": "untrained:runs/*"}, seed=4)
+    assert [spec.name for spec in specs[:3]] == ["cpc-2", "cpc-3", "cpc-10"]
+    assert [(spec.row, spec.seed) for spec in specs[3:]] == [("start", n) for n in (4, 5, 6)]
+
+
+def test_a_reference_that_the_models_lack_joins_them():
+    fake_runs("run")
+    lineup = line_up("run/snapshots/*", seed=0, reference="untrained:run")
+    assert lineup.reference == "untrained:run"
+    assert [spec.role for spec in lineup.scored] == ["network", "network", "twin"]
+    with pytest.raises(ww.InputError, match="must be one of the models: pixels"):
+        line_up("pixels", seed=0, given="gabor", reference="gabor")
+
+
+def test_a_group_whose_members_share_no_layer_has_a_report(data):
+    rng = np.random.default_rng(0)
+    members = [ww.Features({layer: rng.normal(size=(40, 5))}) for layer in "ab"]
+    result = ww.compare({"mixed": members}, data)
+    assert result.plot().axes[0].get_yticklabels()[0].get_text() == "mixed"
+    assert result.summary["n_seeds"].tolist() == [2, 2]
+
+
+def test_the_controls_are_read_whole_whatever_the_readout(data):
+    features = ww.Features({"all": np.random.default_rng(0).normal(size=(40, 5))})
+    result = ww.compare(features, data, controls=True, readout="pooled")
+    scores = result.summary.query("model == 'pixels'")["score"]
+    assert scores.tolist() == ww.compare("pixels", data).summary["score"].tolist()
+    assert "but pixels and gabor whole" in methods(result).text
 
 
 def test_a_given_model_gets_no_rows(data):

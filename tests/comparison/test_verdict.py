@@ -112,6 +112,14 @@ def test_tau_a_is_advised_for_a_model_with_ties(ties, metric, is_advised):
     assert ("τ-a is to be preferred" in methods(result).text) == is_advised
 
 
+def test_the_methods_describe_a_run_once_however_many_snapshots_it_has():
+    models = {f"s{n}": {"provenance": f"file {n}.", "run": "cpc", "step": n} for n in range(12)}
+    result = comparison({name: [0.1, 0.1] for name in models}, AREAS, models=models)
+    text = methods(result).text
+    assert "s0 to s11 (12 snapshots of cpc, the last being file 11.)" in text
+    assert "file 5." not in text
+
+
 def test_the_methods_name_every_checkpoint_and_the_seeds():
     members = {"b-0": {"provenance": "run 0, step 9"}, "b-1": {"provenance": "run 1, step 9"}}
     models = {"a": {"provenance": "hub/a, revision abc123, timm 1.1"}, "b": {"members": members}}

@@ -118,6 +118,14 @@ def test_frozen_batch_norms_forget_their_statistics():
     assert_nothing_survives(untrained_model(raw(frozen), seed=0).module)
 
 
+def test_a_bare_tensor_that_the_twin_keeps_is_named(caplog):
+    network = nn.Conv2d(3, 4, 1)
+    network.grid = torch.randn(4, 4)
+    with caplog.at_level("INFO", "whatwhere"):
+        untrained_model(raw(network), seed=0)
+    assert "keeps grid" in caplog.text
+
+
 def test_what_might_have_been_learned_stops_the_twin():
     network = nn.Conv2d(3, 4, 1)
     network.register_buffer("codebook", torch.randn(8, 4))

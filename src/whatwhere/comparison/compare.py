@@ -53,7 +53,7 @@ def compare(
     controls
         Add each network's untrained twin, pixels and gabor.
     reference
-        One of the models. Contrasts are then only those against it.
+        The model that all contrasts are against. It is added to the models if they lack it.
     given
         Models that get no rows: each other model is scored by what it adds to these.
     method

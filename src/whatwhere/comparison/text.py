@@ -11,6 +11,8 @@ from whatwhere.results.result import Result
 
 _MANY_TIES = 0.05
 """The share of tied pairs from which tau-b exceeds tau-a by more than 2.5%."""
+_MAX_SNAPSHOTS = 10
+"""Up to so many of a run are named one by one. The record identifies them all."""
 _READOUTS = {
     "full": "whole",
     "pooled": "averaged over space, time and tokens",
@@ -91,6 +93,9 @@ def data_sentences(result: Result) -> Iterator[str]:
         yield f"Each was scored by what it adds to {given}."
     if any(model["input"] for model in record["models"].values()):
         readout = _READOUTS[settings["readout"]]
+        whole = [name for name, model in record["models"].items() if model.get("readout") == "full"]
+        if whole and settings["readout"] != "full":
+            readout += f", but {in_words(whole)} whole"
         yield f"Stimuli were resized bilinearly, and layers were read {readout}."
     if record.get("failed"):
         yield f"We left out {in_words(record['failed'])}, which could not be scored."
@@ -119,8 +124,9 @@ def _describe_models(models: Mapping[str, Mapping[str, Any]]) -> str:
     """List the models with their origins. Neighbours that share an input have it stated once."""
     parts = []
     for shared, alike in itertools.groupby(models, lambda name: _describe_input(models[name])):
-        origins = {name: _describe_origin(models[name]) for name in alike}
-        if len(origins) == 1:
+        names = list(alike)
+        origins = dict(_origins({name: models[name] for name in names}))
+        if len(names) == 1:
             ((name, origin),) = origins.items()
             details = "; ".join(filter(None, [origin, shared]))
             parts.append(f"{name} ({details})")
@@ -128,6 +134,19 @@ def _describe_models(models: Mapping[str, Mapping[str, Any]]) -> str:
             named = [f"{name} ({origin})" if origin else name for name, origin in origins.items()]
             parts.append(f"{in_words(named)} (each with {shared})")
     return "; ".join(parts[:-1]) + f"; and {parts[-1]}" if len(parts) > 1 else parts[0]
+
+
+def _origins(models: Mapping[str, Mapping[str, Any]]) -> Iterator[tuple[str, str]]:
+    """Give each name with its origin. The snapshots of a run share one, from the last of them."""
+    for run, of_run in itertools.groupby(models, lambda name: models[name].get("run")):
+        names = list(of_run)
+        if not run or len(names) == 1:
+            yield from ((name, _describe_origin(models[name])) for name in names)
+            continue
+        names.sort(key=lambda name: models[name]["step"])
+        listed = in_words(names) if len(names) <= _MAX_SNAPSHOTS else f"{names[0]} to {names[-1]}"
+        last = _describe_origin(models[names[-1]])
+        yield listed, f"{len(names)} snapshots of {run}, the last being {last}"
 
 
 def _describe_origin(model: Mapping[str, Any]) -> str:

@@ -66,6 +66,7 @@ class Extractor:
         self.budget = budget or Budget()
         self.discovery = discovery or discover(model, self.device)
         self.layers = {layer.name: layer for layer in select(model, self.discovery.layers, layers)}
+        self._readout = readout
         self._readouts = {
             name: plan_readout(model, layer, readout) for name, layer in self.layers.items()
         }
@@ -86,12 +87,15 @@ class Extractor:
 
     def record(self) -> dict[str, Any]:
         origin = self.model.provenance or held_in_memory(self.model.module)
+        if list(self.model.module.parameters()):
+            origin += f"; weights digest {self.weights_digest[:12]}"
         return {
             "weights_digest": self.weights_digest,
-            "provenance": f"{origin}; weights digest {self.weights_digest[:12]}",
+            "provenance": origin,
             "input": self.model.preprocessing() | {"size": list(self.model.shape)},
             **({"depth": self._depth.origin} if self._depth else {}),
             "layers": list(self.layers),
+            "readout": self._readout,
             "device": self.device.type,
             "citation": self.model.citation,
         }

@@ -251,7 +251,9 @@ def _from_column(
         if tables.is_missing(label) and (is_numeric or label.lower() not in ("none", "null"))
     ]
     if gaps:
-        raise InputError(f"{origin} is empty for {some(gaps)}. Every stimulus needs a value.")
+        raise InputError(
+            f"{origin} is empty for {some(gaps)}. Every stimulus needs a value, and NA counts as none."
+        )
     source = f"the column {model.name} of {model.path.name}"
     if is_numeric:
         cells = table.cells

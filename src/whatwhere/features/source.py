@@ -156,7 +156,7 @@ class FeatureSources:
         extractor = Extractor(
             model,
             layers=layers,
-            readout=self._readout,
+            readout=self._readout_of(spec),
             device=self._device,
             budget=self._budget,
             cache=self._cache,
@@ -193,8 +193,12 @@ class FeatureSources:
         if identity is None:
             return None
         adapted_by = adapt and [adapt.__module__, adapt.__qualname__]
-        settings = [self._readout, self._device.type, adapted_by, self._asked_of(spec)]
+        settings = [self._readout_of(spec), self._device.type, adapted_by, self._asked_of(spec)]
         return digest("description", identity, spec.seed, repr(settings))
+
+    def _readout_of(self, spec: ModelSpec) -> Readouts:
+        """Pooled, the pixels would be a mean colour: a control that any network beats."""
+        return "full" if spec.is_control and spec.role == "baseline" else self._readout
 
     def _asked_of(self, spec: ModelSpec) -> Sequence[str] | None:
         """A member has its group's layers, and a twin its network's."""

@@ -11,7 +11,7 @@ from whatwhere._utils.errors import InputError, some
 from whatwhere.models import load, patterns
 from whatwhere.models.model import Model, UnknownNameError
 from whatwhere.models.ready import LabelColumn, MatrixInFile
-from whatwhere.models.spec import BASELINES, Models, ModelSpec, listed, told_apart
+from whatwhere.models.spec import BASELINES, Models, ModelSpec, as_list, listed, told_apart
 
 
 @dataclass(frozen=True)
@@ -54,17 +54,26 @@ def line_up(
         if (spec.is_named or spec.group) and spec.row in given_names:
             raise InputError(f"'{spec.row}' names both a model and another, given one. Rename one.")
 
-    named = told_apart([*specs, *given_specs])
-    scored = _with_twins(named[: len(specs)], seed, add=controls)
-    given_specs = named[len(specs) :]
+    def settled(specs: Sequence[ModelSpec]) -> Lineup:
+        named = told_apart([*specs, *given_specs])
+        scored = _with_twins(named[: len(specs)], seed, add=controls)
+        return Lineup(scored, named[len(specs) :], None, notes)
+
+    lineup = settled(specs)
     if reference is None:
-        return Lineup(scored, given_specs, None, notes)
-    return Lineup(scored, given_specs, _row_of(reference, scored, seed), notes)
+        return lineup
+    if isinstance(reference, str) and any(spec.row == reference for spec in lineup.scored):
+        return replace(lineup, reference=reference)
+    wanted = _as_written(reference, seed)
+    known = {_identity(spec) for spec in [*lineup.scored, *lineup.given]}
+    if len({spec.row for spec in wanted}) == 1 and known.isdisjoint(map(_identity, wanted)):
+        lineup = settled([*specs, *wanted])
+    return replace(lineup, reference=_row_of(reference, wanted, lineup.scored))
 
 
 def _given(given: Models, specs: Sequence[ModelSpec], seed: int) -> list[ModelSpec]:
     """A given model may go by the name that the user chose for it among the models."""
-    items: list[Any] = list(given) if isinstance(given, list | tuple) else [given]
+    items = as_list(given)
     chosen = {spec.row for spec in specs if spec.is_named or spec.group}
     by_name = [item for item in items if isinstance(item, str) and item in chosen]
     others = [item for item in items if not (isinstance(item, str) and item in chosen)]
@@ -90,19 +99,23 @@ def _written(source: str | os.PathLike[str]) -> str:
     return str(Path(source).expanduser().resolve())
 
 
-def _row_of(reference: object, specs: Sequence[ModelSpec], seed: int) -> str:
-    """By its name in the tables, or as it was written among the models."""
-    rows = list(dict.fromkeys(spec.row for spec in specs))
-    if isinstance(reference, str) and reference in rows:
-        return reference
+def _as_written(reference: Any, seed: int) -> list[ModelSpec]:
+    """The models that a reference stands for, if it is written as a model is."""
     try:
-        wanted = {_identity(spec) for spec in listed([reference], seed)}  # type: ignore[list-item]
+        return listed([reference], seed, come_first=False)
     except InputError:
-        wanted = set()
-    found = {spec.row for spec in specs if _identity(spec) in wanted and not spec.reinitialise}
+        return []
+
+
+def _row_of(reference: object, wanted: Sequence[ModelSpec], specs: Sequence[ModelSpec]) -> str:
+    """The one row that holds the `wanted` models."""
+    sources = set(map(_identity, wanted))
+    found = {spec.row for spec in specs if _identity(spec) in sources and not spec.reinitialise}
     if len(found) != 1:
+        rows = list(dict.fromkeys(spec.row for spec in specs))
         raise UnknownNameError(
-            f"The reference '{reference}' must be one of the models: {some(rows, 20)}."
+            f"The reference '{reference}' must be one of the models: {some(rows, 20)}. Or write "
+            "one more model, which is then scored too."
         )
     return found.pop()
 

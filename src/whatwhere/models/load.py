@@ -166,8 +166,10 @@ def require_model_name(model: object, *, look_up: bool = False) -> None:
     if isinstance(model, torch.export.ExportedProgram):
         raise libraries.unknown_input("an exported program")
     if not isinstance(model, str | os.PathLike):
+        hint = " Wrap an array in ww.Features or ww.RDM." if hasattr(model, "shape") else ""
         raise InputError(
             f"A model is a name, a path, an nn.Module or a ww.Model, not a {type(model).__name__}."
+            f"{hint}"
         )
     if isinstance(model, str) and is_built_in(model):
         if (Path(model) / runs.WEIGHTS).is_file():

@@ -3,7 +3,9 @@
 import glob
 import os
 import re
+from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 from whatwhere.models import load
 from whatwhere.models.model import UnknownNameError
@@ -44,7 +46,7 @@ def _matches(text: str) -> list[str]:
         if pattern.exists():
             return [text]
         # Path.glob takes no absolute pattern, and would match hidden files.
-        paths = sorted(glob.glob(str(pattern), recursive=True), key=_with_numbers)  # noqa: PTH207
+        paths = in_order(glob.glob(str(pattern), recursive=True))  # noqa: PTH207
         if paths:
             return [f"{parts['prefix']}{_as_path(found)}{part or ''}" for found in paths]
     return []
@@ -53,6 +55,11 @@ def _matches(text: str) -> list[str]:
 def _as_path(found: str) -> str:
     """So that a folder called pixels is not taken for the built-in model."""
     return f"./{found}" if load.is_built_in(found) else found
+
+
+def in_order(paths: Iterable[Any]) -> list[Any]:
+    """Sort names or paths as the matches of a pattern are."""
+    return sorted(paths, key=lambda path: _with_numbers(os.fspath(path)))
 
 
 def _with_numbers(text: str) -> list[int | str]:

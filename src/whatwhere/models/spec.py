@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set, ValuesView
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -19,6 +19,7 @@ type Models = Scorable | Sequence[Scorable] | Mapping[str, Scorable | Sequence[S
 type Role = Literal["network", "twin", "baseline", "matrix"]
 
 BASELINES = ("pixels", "gabor")
+_SEVERAL = (list, tuple, Iterator, Set, ValuesView)
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,7 +102,7 @@ def _entries(models: Models) -> list[tuple[str, list[Scorable]]]:
     entries: list[tuple[str, list[Scorable]]] = []
     by_name: dict[str, list[Scorable]] = {}
     for name, given in _pairs(models):
-        items = list(given) if isinstance(given, list | tuple) else [given]
+        items = as_list(given)
         if not items:
             raise InputError(f"The group '{name}' has no models.")
         sources = [source for item in items for source in _expanded(item)]
@@ -114,6 +115,19 @@ def _entries(models: Models) -> list[tuple[str, list[Scorable]]]:
     return entries
 
 
+def as_list(models: Any) -> list[Any]:
+    """Several models in any container, or one alone. Those that come in no order are sorted."""
+    if not isinstance(models, _SEVERAL):
+        return [models]
+    items = list(models)
+    # Path.glob follows the file system, which differs between machines.
+    is_listing = isinstance(models, Iterator) and all(isinstance(item, Path) for item in items)
+    is_set = isinstance(models, set | frozenset)
+    if is_listing or (is_set and all(isinstance(item, str | Path) for item in items)):
+        return patterns.in_order(items)
+    return items
+
+
 def _pairs(models: Models) -> Iterator[tuple[str, Any]]:
     if isinstance(models, Mapping):
         for name, given in models.items():
@@ -121,10 +135,10 @@ def _pairs(models: Models) -> Iterator[tuple[str, Any]]:
                 raise InputError(f"A model's name must be text, not {name!r}.")
             yield name, given
         return
-    for model in models if isinstance(models, list | tuple) else [models]:
+    for model in as_list(models):
         if isinstance(model, Mapping):
             yield from _pairs(model)
-        elif isinstance(model, list | tuple):
+        elif isinstance(model, _SEVERAL):
             raise InputError("A group of seeds needs a name, as in {'cpc': [a, b, c], 'mine': d}.")
         else:
             yield patterns.split_name(model) if isinstance(model, str) else ("", model)
@@ -140,8 +154,8 @@ def _named(name: str, sources: Sequence[Scorable], seed: int) -> list[ModelSpec]
     """One model, or a group of seeds; or of snapshots, one of those for each step."""
     members = []
     for place, source in enumerate(sources):
-        # So ["untrained-2p"] * 5 is five seeds.
-        n_earlier = sum(other == source for other in sources[:place] if isinstance(other, str))
+        # So ["untrained-2p"] * 5 is five seeds, and untrained:runs/cpc-* as many as there are runs.
+        n_earlier = sum(_would_be_copies(source, other) for other in sources[:place])
         members.append(_spec(source, seed + n_earlier, ask_name=False, keep=False))
 
     snapshots = [patterns.snapshot_of(member.source) for member in members]
@@ -160,6 +174,13 @@ def _named(name: str, sources: Sequence[Scorable], seed: int) -> list[ModelSpec]
         by_step[member.step].append(replace(member, run=name))
     rows = [_as_row(f"{name}/{at_step[0].name}", at_step) for _, at_step in sorted(by_step.items())]
     return [spec for row in rows for spec in row]
+
+
+def _would_be_copies(a: Scorable, b: Scorable) -> bool:
+    """Whether two members of a group may have the same weights under one seed."""
+    if not (isinstance(a, str) and isinstance(b, str)):
+        return False
+    return a == b or _role(a) == _role(b) == "baseline"
 
 
 def _as_row(name: str, members: Sequence[ModelSpec]) -> list[ModelSpec]:

@@ -286,7 +286,8 @@ def _read(folder: Path, stored: Mapping[str, Any]) -> Result:
         }
         arrays = {}
         if _ARRAYS in stored["files"]:
-            with np.load(folder / _ARRAYS, allow_pickle=False) as file:
+            # Given a path, np.load would leave a damaged archive open.
+            with (folder / _ARRAYS).open("rb") as raw, np.load(raw, allow_pickle=False) as file:
                 arrays = dict(file)
     except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
         raise InputError(

@@ -1,7 +1,8 @@
 """Each layer's score, along the depth of its network."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,6 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from whatwhere._utils.errors import InputError
 from whatwhere._utils.vocabulary import SHARED
 from whatwhere.comparison.reporting.scale import Scale
 from whatwhere.comparison.reporting.standings import Standings
@@ -26,7 +28,8 @@ _NAMES_PER_INCH = 9
 def deep_models(result: Result, standings: Standings) -> list[str]:
     """List the models with several layers, best first, and of each run only the last snapshot."""
     n_layers = result.tables["scores"].groupby("model")["layer"].nunique()
-    deep = [name for name in standings.finished() if n_layers[name] > 1]
+    # A group of different architectures may share no layer, and then has no rows there.
+    deep = [name for name in standings.finished() if n_layers.get(name, 0) > 1]
     return [name for name in deep if standings.role(name) != "baseline"] or deep
 
 
@@ -44,6 +47,9 @@ def by_depth(
         models = shown_models(result, standings) or standings.models[:_MAX_MODELS]
     models = chosen("model", models, standings.models)
     layers = _layer_table(result)
+    for model in models:
+        if not (layers["model"] == model).any():
+            raise InputError(f"The members of {model} share no layer, so it has no depth curve.")
     label = style.metric_label(result.record["settings"])
     if len(areas) > MAX_COLUMNS:
         return _as_grids(layers, areas, models, label)
@@ -56,12 +62,13 @@ def by_depth(
     grid = figure.subplots(len(models), len(areas), sharey=True, squeeze=False)
     scale = Scale(result)
     model_labels = style.short_labels(models, longest=26)
+    colours = _pathway_colours(layers[layers["model"].isin(models)])
     entries: dict[str, Artist] = {}
     for row, model in zip(grid, models, strict=True):
         for ax, area in zip(row, areas, strict=True):
             in_area = layers[layers["area"] == area]
             twin = in_area[in_area["model"] == standings.twin_of.get(model)]
-            entries |= _draw_network(ax, in_area[in_area["model"] == model], twin)
+            entries |= _draw_network(ax, in_area[in_area["model"] == model], twin, colours)
             ax.axhline(0, color="black", linewidth=0.4)
             positions = list(ticks[model])
             ax.set_xticks(positions, list(ticks[model].values()), rotation=90, fontsize=6)
@@ -99,10 +106,21 @@ def _ticks(layers: pd.DataFrame, max_names: int) -> dict[int, str]:
     return {depth: labels[joined[depth]] for depth in list(joined)[::-step]}
 
 
-def _draw_network(ax: Axes, layers: pd.DataFrame, twin: pd.DataFrame) -> dict[str, Artist]:
+def _pathways(layers: pd.DataFrame) -> list[str]:
+    return [name for name in layers["pathway"].unique() if name != SHARED] or [SHARED]
+
+
+def _pathway_colours(layers: pd.DataFrame) -> dict[str, Any]:
+    """One legend serves all models, so no two pathways of different names share a colour."""
+    names = [name for _, rows in layers.groupby("model", sort=False) for name in _pathways(rows)]
+    return style.colours(list(dict.fromkeys(names)))
+
+
+def _draw_network(
+    ax: Axes, layers: pd.DataFrame, twin: pd.DataFrame, colours: Mapping[str, Any]
+) -> dict[str, Artist]:
     """Draw each pathway with its band, and give the legend's entries."""
-    pathways = [name for name in layers["pathway"].unique() if name != SHARED] or [SHARED]
-    colours = style.colours(pathways)
+    pathways = _pathways(layers)
     entries: dict[str, Artist] = {}
     for index, pathway in enumerate(pathways):
         along = _along(layers, pathway)

@@ -31,6 +31,7 @@ class Standings:
         }
         """The summary's rows, by model and area."""
         self.reference: str | None = result.record["settings"].get("reference")
+        self._metric = result.record["settings"]["metric"]
         self._records = result.record["models"]
 
         scored = summary.dropna(subset="score")
@@ -65,7 +66,7 @@ class Standings:
     def is_above_chance(self, area: str, model: str) -> bool:
         """An R² must also be above zero: shuffled predictions do worse than the mean response."""
         row = self.rows[model, area]
-        return self.beats_null(area, model) and (row["metric"] != "r2" or row["score"] > 0)
+        return self.beats_null(area, model) and (self._metric != "r2" or row["score"] > 0)
 
     def beats_null(self, area: str, model: str) -> bool:
         return bool(self.rows[model, area]["p"] <= ALPHA)

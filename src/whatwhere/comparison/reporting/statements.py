@@ -131,7 +131,9 @@ def _training_words(standings: Standings, area: str) -> str:
         names = [name for name in networks if standings.training(area, name) is outcome]
         if not names:
             continue
-        if len(names) == len(networks) > 1:
+        if len(names) == len(networks) > 1 and outcome in (Outcome.LEVEL, Outcome.UNTESTED):
+            who = "either network" if len(names) == 2 else f"any of the {len(names)} networks"
+        elif len(names) == len(networks) > 1:
             who = "both networks" if len(names) == 2 else f"all {len(names)} networks"
         elif len(networks) > 4:
             who = f"{len(names)} of {len(networks)}"

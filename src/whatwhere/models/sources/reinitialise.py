@@ -59,6 +59,12 @@ def reinitialised(
                 tensors[key].copy_(value)
         _start_parameters(module, before, name)
         unknown = _start_buffers(module, before)
+    plain = _plain_tensors(module)
+    if plain:
+        logger.info(
+            f"The untrained twin of {name} keeps {some(plain)}, since what is neither a parameter "
+            "nor a buffer is taken to be fixed. If it was learned, make it an nn.Parameter."
+        )
     state = module.state_dict()
     unknown += [key for key, value in state.items() if getattr(value, "is_quantized", False)]
     unknown += [key for key, value in module.named_parameters() if not value.is_floating_point()]
@@ -78,6 +84,18 @@ def is_constant(tensor: Tensor) -> bool:
 
 def _tensors(module: nn.Module) -> dict[str, Tensor]:
     return dict(module.named_parameters()) | dict(module.named_buffers())
+
+
+def _plain_tensors(module: nn.Module) -> list[str]:
+    """Name the tensors that are bare attributes, and more than a value for each colour."""
+    return [
+        f"{prefix}.{name}".removeprefix(".")
+        for prefix, part in module.named_modules()
+        # Pruning and spectral norm keep such a weight, which a hook makes anew in each pass.
+        if not part._forward_pre_hooks
+        for name, held in vars(part).items()
+        if isinstance(held, Tensor) and held.is_floating_point() and held.numel() > 3
+    ]
 
 
 def _is_unwritten(tensor: Tensor) -> bool:

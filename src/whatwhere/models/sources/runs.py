@@ -57,7 +57,10 @@ def load_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
 def weights_file(path: Path) -> Path:
     """Find a run folder's latest weights. A file, such as a snapshot, is returned as it is."""
     if path.is_dir() and not (path / WEIGHTS).exists():
-        raise InputError(f"{path} is not a run folder: it has no {WEIGHTS}.")
+        hint = (
+            f" For the snapshots in it, write '{path / '*'}'." if path.name == "snapshots" else ""
+        )
+        raise InputError(f"{path} is not a run folder: it has no {WEIGHTS}.{hint}")
     return path / WEIGHTS if path.is_dir() else path
 
 
