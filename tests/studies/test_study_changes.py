@@ -169,6 +169,24 @@ def test_names_patterns_twins_and_labels_are_found_beside_the_study(tmp_path):
     assert ww.study(study, tmp_path / "out", dry_run=True)["state"].item() == "to do"
 
 
+def test_a_study_keeps_its_sweep_when_one_model_is_damaged(tmp_path):
+    write_folder(tmp_path / "data")
+    (tmp_path / "broken.safetensors").write_text("no weights")
+    (tmp_path / "net.py").write_text(
+        "import torch, whatwhere as ww\n"
+        "def make(): return ww.Model(torch.nn.Conv2d(3, 4, 1), size=8)\n"
+    )
+    (tmp_path / "untitled.toml").write_text(
+        '[data.d]\npath = "data"\n[analyses.a]\nkind = "compare"\ndata = "d"\nreference = "pixels"\n'
+        'models = { broken = "broken.safetensors", nets = ["net.py:make", "net.py:make"] }\n'
+    )
+    with pytest.raises(ww.InputError, match="the others are saved: broken"):
+        ww.study(tmp_path / "untitled.toml", tmp_path / "out")
+    result = ww.load_result(tmp_path / "out/analyses/a")
+    assert dict(result.summary[["model", "n_seeds"]].values) == {"nets": 2, "pixels": 1}
+    assert set(result.contrasts["model_b"]) == {"pixels"}
+
+
 def test_a_partition_and_an_encoder_have_their_chapters(tmp_path):
     write_folder(tmp_path / "data", n=40)
     (tmp_path / "net.py").write_text(

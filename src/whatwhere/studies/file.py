@@ -25,6 +25,7 @@ def read_study(source: str, *, quick: bool, paths: Mapping[str, str]) -> tuple[S
         tables = tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{source} is not valid TOML: {error}.") from None
+    tables.setdefault("title", Path(source).stem)
     _resolve_quick_keys(tables, quick)
     try:
         study = Study.model_validate(tables)

@@ -1,5 +1,6 @@
 """From the words in an analysis's `models` to what loads each model."""
 
+import os
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -74,10 +75,13 @@ class ModelFinder:
             label, text = self._split_label(word)
             found += [(label, candidate) for candidate in self._candidates(text, kind)]
         n_labelled = Counter(label for label, _ in found)
-        candidates = []
+        candidates: list[_Candidate] = []
         for label, candidate in found:
             if label and n_labelled[label] > 1:
                 candidate = replace(candidate, group=label)
+                if KINDS[kind].groups_seeds:
+                    # A model that is listed again is another seed of it.
+                    candidate = replace(candidate, full_name=f"{label}/{len(candidates)}")
             elif label:
                 candidate = _Candidate(label, label, candidate.source)
             candidates.append(candidate)
@@ -129,7 +133,8 @@ class ModelFinder:
                 if source == written:
                     yield _Candidate(Path(name).name, name, source)
                 else:
-                    yield _Candidate(name_of(source), source, source)
+                    relative = source.removeprefix(f"{self.study_folder}{os.sep}")
+                    yield _Candidate(name_of(source), relative, source)
 
     def _built_in(self, name: str) -> str:
         if (self.study_folder / name / WEIGHTS).exists():

@@ -92,6 +92,7 @@ class Plan:
             self.steps[step.name] = step
 
     def _add_analysis(self, name: str, analysis: Analysis) -> None:
+        analysis = self._with_reference_listed(analysis)
         models = self._models.find(analysis.models, analysis.kind)
         given_words = _given_words(analysis)
         given = self._models.find(given_words, analysis.kind)
@@ -136,11 +137,24 @@ class Plan:
             n_bytes=n_bytes,
         )
 
+    def _with_reference_listed(self, analysis: Analysis) -> Analysis:
+        """A reference that is written as one more model joins the models."""
+        reference = analysis.keywords.get("reference")
+        models = self._models.find(analysis.models, analysis.kind)
+        if not reference or not models.sources or _is_named_as_in_tables(analysis, models):
+            return analysis
+        try:
+            wanted = self._models.find([reference], analysis.kind)
+        except InputError:
+            return analysis
+        if set(wanted.sources.values()) & set(models.sources.values()):
+            return analysis
+        return replace(analysis, models=[*analysis.models, reference])
+
     def _with_reference_found(self, analysis: Analysis, models: NamedModels) -> Analysis:
         """The reference goes by its name in the tables, and may be written as among the models."""
         reference = analysis.keywords.get("reference")
-        is_a_control = analysis.keywords.get("controls") and is_built_in(reference or "")
-        if not reference or is_a_control or reference in models.grouped():
+        if not reference or _is_named_as_in_tables(analysis, models):
             return analysis
         wanted = list(self._models.find([reference], analysis.kind).grouped().values())
         rows = [row for row, sources in models.grouped().items() if [sources] == wanted]
@@ -204,6 +218,13 @@ class Plan:
             for step in self.steps.values()
             if any(path.is_relative_to(step.folder.resolve()) for path in paths)
         )
+
+
+def _is_named_as_in_tables(analysis: Analysis, models: NamedModels) -> bool:
+    """Whether the reference is the name of a model or of a control."""
+    reference = analysis.keywords["reference"]
+    is_a_control = analysis.keywords.get("controls") and is_built_in(reference)
+    return bool(is_a_control) or reference in models.grouped()
 
 
 def _given_words(analysis: Analysis) -> list[str]:

@@ -64,10 +64,7 @@ class Step:
                     return False
         except OSError, ValueError, KeyError, TypeError:
             return False
-        try:
-            return bool(record["models"] == _models_digest(self))
-        except Exception:  # A user's model can raise anything; doing the step will report it.
-            return False
+        return bool(record["models"] == _models_digest(self))
 
 
 def perform(step: Step, resources: Resources, *_needed: object) -> None:
@@ -99,7 +96,10 @@ def _models_digest(step: Step) -> str | None:
     identities: list[str | None] = []
     if isinstance(step.table, Analysis):
         for source in [*step.models.sources.values(), *step.given.sources.values()]:
-            identities += _identities(step.table, source, step.seed)
+            try:
+                identities += _identities(step.table, source, step.seed)
+            except Exception, SystemExit:  # The analysis names the fault, and keeps the others.
+                return None
     return None if None in identities else digest(identities)
 
 
