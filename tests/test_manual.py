@@ -13,6 +13,7 @@ from tests.datasets import nsd_trees, nwb_files
 from tests.helpers import images, responses_to, small_cnn, write_folder, write_video
 from whatwhere.cli import app
 from whatwhere.cli.commands import make_command
+from whatwhere.models import load
 from whatwhere.results import page
 
 ROOT = Path(__file__).parents[1]
@@ -39,6 +40,11 @@ def lay_out(text, data, cache):
             Image.fromarray(image).save(f"pictures/{index % 2}/{index}.png")
     if "v4-recordings" in text:
         write_folder(Path("v4-recordings"), n=40)
+    if "monkey-v4" in text and "human-92" in text:
+        write_folder(Path("monkey-v4"), n=48)
+        Path("human-92").mkdir()
+        for name in ("stimuli", "sub-01"):
+            Path("human-92", name).symlink_to(data / "human-92" / name)
     if "compare allen" in text:
         nwb_files.write_nwb(Path("allen"), 1, 1, [*range(12, 36), 36, 37, 48, 49, 60])
     if "compare nsd" in text:
@@ -62,6 +68,10 @@ def test_the_examples_run(path, data, cache, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     # Figures take most of the time, and tests/results has them.
     monkeypatch.setattr(page, "_sections", lambda *_: ())
+    # So does a real ResNet, which tests/comparison/test_real_data.py has.
+    ww.register_source("timm:", lambda *_: ww.Model(small_cnn(), size=16))
+    monkeypatch.setattr(load, "_LOOK_UPS", {})
+    monkeypatch.setattr(load, "_DOWNLOADED", ())
     text = path.read_text()
     lay_out(text, data, cache)
     names = {"ww": ww, "images": images(24), "my_network": small_cnn()}

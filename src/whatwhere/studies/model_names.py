@@ -70,7 +70,7 @@ class ModelFinder:
 
     def find(self, words: Sequence[str], kind: str) -> NamedModels:
         """Each word is a model or a pattern, perhaps after "NAME=". A repeated NAME is a group."""
-        found = []
+        found: list[tuple[str, _Candidate]] = []
         for word in words:
             label, text = self._split_label(word)
             found += [(label, candidate) for candidate in self._candidates(text, kind)]
