@@ -108,7 +108,7 @@ def test_quiet_lasts_as_long_as_its_command(capsys):
 def test_help_has_the_docstring_the_types_and_the_defaults():
     command = CallCommand("example", example, lambda *_: None)
     text = " ".join(CliRunner().invoke(command, ["--help"]).output.split())
-    assert "--window <FLOAT FLOAT>... Seconds after onset, as for --reference." in text
+    assert "--window START STOP Seconds after onset, as for --reference." in text
     assert "--distance [correlation|euclidean] [default: correlation]" in text
 
 
@@ -136,6 +136,12 @@ def test_each_format_has_its_heading():
     (allen,) = [section for section in sections if section.startswith("For the format allen:")]
     assert "--cre" in allen
     assert "--space" not in allen
+
+
+def test_help_names_the_models():
+    ww.register_source("blur:", lambda width, seed: None)
+    text = CliRunner().invoke(make_command("compare"), ["--help"]).output
+    assert all(name in text for name in ("gabor", "timm:NAME", "blur:NAME", "file.py:function"))
 
 
 CHOICE = "--subjects --subject --areas --area --regions --region"

@@ -54,7 +54,7 @@ def test_nsd_fetches_one_subject(server, tmp_path, monkeypatch):
     ww.fetch(
         "nsd",
         tmp_path,
-        subjects=["subj04"],
+        subjects="subj04",
         space="fsaverage",
         accept_agreement=True,
         mirror=server.url,

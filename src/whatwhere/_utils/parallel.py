@@ -36,6 +36,7 @@ def thread_imap[T, R](function: Callable[[T], R], items: Iterable[T]) -> Iterato
 
 
 def thread_map[T, R](function: Callable[[T], R], items: Iterable[T]) -> list[R]:
+    """Apply `function` to each item in a pool of threads, and give the results in order."""
     return list(thread_imap(function, items))
 
 

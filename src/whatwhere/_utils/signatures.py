@@ -7,6 +7,7 @@ import dataclasses
 import inspect
 import os
 import typing
+from annotationlib import Format, ForwardRef
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from types import NoneType
@@ -47,13 +48,20 @@ def options_of(call: Callable[..., Any]) -> list[Option]:
     descriptions = parameter_descriptions(call)
     options = []
     for name, parameter in inspect.signature(call).parameters.items():
-        types = written_types(parameter.annotation)
+        types = written_types(_evaluated(parameter.annotation, call.__module__))
         if parameter.kind is parameter.VAR_KEYWORD or set(types) <= {NoneType}:
             continue
         is_keyword_only = parameter.kind is parameter.KEYWORD_ONLY
         description = descriptions.get(name, "")
         options.append(Option(name, types, parameter.default, description, is_keyword_only))
     return options
+
+
+def _evaluated(annotation: Any, module: str) -> Any:
+    """Under ``from __future__ import annotations``, an annotation is text."""
+    if not isinstance(annotation, str):
+        return annotation
+    return ForwardRef(annotation, module=module).evaluate(format=Format.FORWARDREF)
 
 
 def passed_on_options(call: Callable[..., Any], target: Callable[..., Any]) -> list[Option]:

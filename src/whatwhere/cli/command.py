@@ -119,15 +119,13 @@ class CallCommand(click.Command):
                 self._add_option(option, _DATA_SET)
 
         taken = {parameter.name for parameter in self.params}
-        options: dict[str, Option] = {}
-        formats_with = defaultdict(list)
-        for name in formats or READERS:
-            for option in options_of(READERS[name]):
-                options.setdefault(option.name, option)
-                formats_with[option.name].append(name)
-        for name, option in options.items():
+        by_name: dict[str, dict[str, Option]] = defaultdict(dict)
+        for format in formats or READERS:
+            for option in options_of(READERS[format]):
+                by_name[option.name][format] = option
+        for name, by_format in by_name.items():
             if name not in taken:
-                self._add_option(option, f"For the format {' or '.join(formats_with[name])}")
+                self._add_option(_shared_by(by_format), f"For the format {' or '.join(by_format)}")
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         """Write the arguments, and the flags under their headings."""
@@ -142,6 +140,14 @@ class CallCommand(click.Command):
             if rows:
                 with formatter.section(heading):
                     formatter.write_dl(list(filter(None, rows)))
+
+    def format_help_text(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        """Write what the command does, and the names of models if it takes any."""
+        super().format_help_text(ctx, formatter)
+        if any(option.name in ("model", "models") for option in self._options):
+            formatter.write_paragraph()
+            with formatter.indentation():
+                formatter.write_text(_describe_models())
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         """Take "--window 0.07,0.17" for "--window 0.07 0.17"."""
@@ -205,6 +211,28 @@ def _call_options(call: Callable[..., Any], needs_out: bool) -> list[Option]:
             option = dataclasses.replace(option, is_keyword_only=True)
         options.append(option)
     return options
+
+
+def _shared_by(by_format: dict[str, Option]) -> Option:
+    """Make one flag's option from those of its name in each format. No format can require it."""
+    first, *others = by_format.values()
+    if not others:
+        is_required = first.default is REQUIRED
+        return dataclasses.replace(first, default=None) if is_required else first
+    types = [kind for option in by_format.values() for kind in option.types]
+    texts = [f"For {format}: {option.description}" for format, option in by_format.items()]
+    return dataclasses.replace(first, types=tuple(types), default=None, description=" ".join(texts))
+
+
+def _describe_models() -> str:
+    """Say how a model is named, with the sources that other packages add."""
+    from whatwhere.models.load import SOURCES
+
+    names = [f"{name}NAME" if name.endswith(":") else name for name in SOURCES]
+    return (
+        f"A MODEL is one of {', '.join(names)}; or file.py:function; or the path of a run or a "
+        "checkpoint."
+    )
 
 
 def _yes_flag() -> click.Option:

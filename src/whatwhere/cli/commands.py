@@ -28,7 +28,7 @@ COMMANDS = {
     "study": printers.print_study,
     "fetch": printers.print_nothing,
 }
-"""What each command prints. It runs the call of its name: "fit-encoder" would run `ww.fit_encoder`."""
+"""What each command prints. It runs the call of its name: "fit-encoder" runs `ww.fit_encoder`."""
 _FORMATS = {"fetch": ("allen", "nsd")}
 """For a command that takes the options of only some data set formats."""
 _MAY_ONLY_PRINT = ("check",)

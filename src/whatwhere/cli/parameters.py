@@ -27,6 +27,8 @@ _METAVARS = {
     "stimuli": "DIR",
     "out": "DIR",
     "memory": "SIZE",
+    "window": "START STOP",
+    "span": "START STOP",
 }
 _NEVER_ARGUMENTS = ("models", "task", "out")
 """Python takes these by position, and a command by name."""

@@ -1,8 +1,9 @@
 """Opening a data set, whatever its format."""
 
 import dataclasses
+import inspect
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -44,8 +45,8 @@ def load_dataset(
         The data set's format: folder, allen, nsd, algonauts, or one that was added. By default the
         one that its files match.
     window
-        Start and stop of the response, in seconds after each onset, for continuous traces. By
-        default each trial's duration.
+        Start and stop of the response, in seconds after each onset, for spikes, traces and epochs.
+        By default each trial's duration.
     white
         The stored value that is white, in images of more than 8 bits.
     cache
@@ -77,6 +78,7 @@ def load_dataset(
     if stimuli is not None:
         options = {"stimuli": stimuli, **options}
     if isinstance(path, Dataset):
+        _refuse_misspelt(options)
         too_late = [*options] if format is None else ["format", *options]
         if too_late:
             raise InputError(
@@ -90,6 +92,11 @@ def load_dataset(
             raise InputError(f"The data set {location} is not a folder or a file.")
         reader = _make_reader(format or _matching_format(location), options)
         dataset = reader.read(location, subjects=subjects, areas=areas, cache=open_cache(cache))
+        if not isinstance(dataset, Dataset):
+            raise InputError(
+                f"{type(reader).__name__}.read returned a {type(dataset).__name__}. It must return "
+                "a ww.Dataset, such as Dataset.from_arrays makes."
+            )
     dataset = dataset.select(subjects, areas)
     if window is not None:
         if not hasattr(window, "__len__") or isinstance(window, str) or len(window) != 2:
@@ -113,11 +120,29 @@ def _matching_format(path: Path) -> str:
 
 def _make_reader(format: str, options: dict[str, Any]) -> Reader:
     reader = READERS[format]
-    known = [field.name for field in dataclasses.fields(reader)]  # type: ignore[arg-type]
+    known = inspect.signature(reader).parameters
     unknown = [name for name in options if name not in known]
     if unknown:
+        _refuse_misspelt(unknown)
         raise InputError(
             f"A data set of the format '{format}' has no choice of {some(unknown)}. Its options "
             f"are: {some(known, 20) or 'none'}."
         )
+    required = [name for name, option in known.items() if option.default is option.empty]
+    missing = [name for name in required if name not in options]
+    if missing:
+        raise InputError(
+            f"A data set of the format '{format}' needs --{missing[0].replace('_', '-')} (in "
+            f"Python, {missing[0]}=)."
+        )
     return reader(**options)
+
+
+def _refuse_misspelt(options: Iterable[str]) -> None:
+    """Every call passes on the keywords that it does not know, so a misspelt one ends up here."""
+    for name in options:
+        if not any(name in inspect.signature(reader).parameters for reader in READERS.values()):
+            raise InputError(
+                f"There is no option '{name}', of this call or of any format of data sets. Check "
+                "its spelling."
+            )

@@ -10,6 +10,7 @@ from whatwhere._storage.download import NotOnServerError, download
 from whatwhere._storage.memory import format_size, require_disk
 from whatwhere._utils.errors import InputError, require_known, some
 from whatwhere._utils.progress import logger
+from whatwhere.datasets.dataset import as_names
 from whatwhere.fetching.allen import plan_allen
 from whatwhere.fetching.fixed_files import plan_cifar10, plan_ucf101, plan_weights
 from whatwhere.fetching.nsd import plan_nsd
@@ -82,7 +83,8 @@ def fetch(
             raise InputError(f"The download of {name} cannot be narrowed by {option}.")
     if name in _PLANNERS:
         folder = Path(out or name).expanduser()
-        plan = _PLANNERS[name](FetchRequest(folder, mirror, subjects, areas, options))
+        request = FetchRequest(folder, mirror, as_names(subjects), as_names(areas), options)
+        plan = _PLANNERS[name](request)
     else:
         folder = Path(out or published.folder()).expanduser()
         plan = plan_weights(published.FILES if name == _ALL_WEIGHTS else [name])

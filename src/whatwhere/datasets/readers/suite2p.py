@@ -1,4 +1,4 @@
-"""A subject whose folder holds the output of suite2p. Its pickles, ops.npy and stat.npy, stay shut."""
+"""A subject whose folder holds the output of suite2p. Its pickles, ops.npy and stat.npy, are never opened."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -27,7 +27,7 @@ _OUTPUT = re.compile(r"(F|Fneu|spks|iscell|redcell|ops|stat|db|settings|\w+_outp
 
 
 class Suite2pReader:
-    """suite2p/plane0/F.npy and its kin; the folders above F.npy may be left out."""
+    """suite2p/plane0/F.npy and the files beside it; the folders above F.npy may be left out."""
 
     expected = "suite2p/plane0/, with trials.csv and times.csv"
     tables = ("trials", "units", "times")
@@ -42,7 +42,9 @@ class Suite2pReader:
             return [path for path in layout.children(folder) if _OUTPUT.fullmatch(path.name)]
         if planes and planes[0].parent != folder:
             return [planes[0].parent]
-        return planes and list(filter(_is_plane_or_combined, layout.children(folder)))
+        if not planes:
+            return []
+        return list(filter(_is_plane_or_combined, layout.children(folder)))
 
     def read(self, subject: SubjectFolder, files: list[Path]) -> Recording:
         planes = [_read_plane(subject, folder) for folder in _plane_folders(subject.path)]
@@ -78,9 +80,8 @@ def _is_plane_or_combined(path: Path) -> bool:
 
 def _plane_folders(folder: Path) -> list[Path]:
     """Those with traces, in order. The combined folder counts only where the planes are gone."""
-    if (folder / "F.npy").is_file() and any(
-        (folder / n).exists() for n in ("Fneu.npy", "iscell.npy")
-    ):
+    has_companion = (folder / "Fneu.npy").exists() or (folder / "iscell.npy").exists()
+    if (folder / "F.npy").is_file() and has_companion:
         return [folder]
     for parent in [*layout.find_all(folder, "suite2p", [""]), folder]:
         inner = filter(_is_plane_or_combined, layout.children(parent)) if parent.is_dir() else []

@@ -30,6 +30,8 @@ _LATEST_START_FRAME = 1000
 
 
 class ClipSettings(Settings, frozen=True):
+    """How training clips are cut from videos."""
+
     frame_interval: PositiveFloat = 0.12
     """Seconds: every third frame at 25 a second."""
     crop: bool = True

@@ -26,6 +26,8 @@ _TIGHT_JITTER_SHARE = 0.04
 
 
 class ViewSettings(Settings, frozen=True):
+    """How posed RGB-D views are drawn and augmented."""
+
     views: PositiveInt = 1
     """How many are remembered, to predict one more."""
     shift: bool = True

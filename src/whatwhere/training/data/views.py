@@ -42,6 +42,8 @@ class Views(NamedTuple):
 
 
 class ViewSource(Protocol):
+    """Where posed RGB-D views come from: recorded scenes, or the generated world."""
+
     digest: str
     notes: list[str]
 

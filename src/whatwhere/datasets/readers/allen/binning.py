@@ -16,6 +16,8 @@ SCENE_SECONDS = 0.5
 
 
 class Cell(NamedTuple):
+    """What identifies a cell across the sessions of a mouse."""
+
     area: str
     id: int
     experiment: str
@@ -24,6 +26,8 @@ class Cell(NamedTuple):
 
 @dataclass(frozen=True)
 class BinnedSession:
+    """One experiment's responses, averaged over each scene or block of the movie."""
+
     cells: list[Cell]
     stimulus: IntArray
     """(n_trials,) the scene, or the block of the movie."""

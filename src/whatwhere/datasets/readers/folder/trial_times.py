@@ -20,7 +20,7 @@ from whatwhere.datasets.traces import SLOWEST_RESPONSE_SECONDS, until_next_onset
 from whatwhere.stats.repeats import varying_units
 
 _MOST_OVERLAPPED_TRIALS = 20
-_SLIVER = 1 / 30
+_SUSPICIOUS_SHARE = 1 / 30
 """Onsets in minutes, read as seconds, span a sixtieth of the recording at most."""
 _NAMED_LIKE_OFFSET = re.compile(
     r"(((vis|visual)_?)?(stim|stimulus|image|movie)_?(off|offset|stop|end)|offset|stop|end)"
@@ -135,21 +135,21 @@ def read_windows(trials: Table, recorded: RecordedSpan) -> tuple[FloatArray, Flo
         f"spans much of the recording, which lasts {total_seconds:g} s with a trial every "
         f"{usual_gap:g} s; durations must be in seconds, not milliseconds",
     )
-    if len(onsets) < 3 or np.ptp(onsets) > _SLIVER * total_seconds:
+    if len(onsets) < 3 or np.ptp(onsets) > _SUSPICIOUS_SHARE * total_seconds:
         return onsets, durations, []
 
-    sliver = (
+    finding = (
         f"onsets of {trials.path} all lie within {np.ptp(onsets):.3g} s of a recording of "
         f"{total_seconds:g} s, one every {usual_gap:.3g} s"
     )
     windows_coincide = usual_gap < max(np.median(durations) / 2, recorded.sample_seconds)
     if windows_coincide and usual_gap < 1:
         raise InputError(
-            f"The {sliver}, so neighbouring trials hold nearly the same samples. Onsets must be in "
+            f"The {finding}, so neighbouring trials hold nearly the same samples. Onsets must be in "
             "seconds, not minutes. If they are, cut the recording to the stretch of these trials."
         )
-    sliver = sliver.replace(str(trials.path), trials.path.name)
-    return onsets, durations, [f"{trials.path.parent.name}: the {sliver}. Are they in minutes?"]
+    finding = finding.replace(str(trials.path), trials.path.name)
+    return onsets, durations, [f"{trials.path.parent.name}: the {finding}. Are they in minutes?"]
 
 
 def check_copies(trials: Table, stimulus: IntArray, responses: FloatArray) -> list[str]:

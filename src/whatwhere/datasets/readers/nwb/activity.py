@@ -26,6 +26,8 @@ _UNKNOWN = ("unknown", "unspecified", "not specified", "tbd")
 
 @dataclass(frozen=True)
 class Activity:
+    """The units of one file, and how to read their activity around any onsets."""
+
     found: FoundUnits
     units: pd.DataFrame
     """A row for each accepted unit. Its `area` is empty where the file does not tell."""
@@ -44,13 +46,22 @@ def as_areas(texts: list[str]) -> np.ndarray:
     return np.array(known, object)
 
 
-def own_areas(subject: SubjectFolder, table: Any, origin: object) -> tuple[np.ndarray, str] | None:
-    """Each row's area and the column that gave it: the option's, or else one of the usual names."""
+@dataclass(frozen=True)
+class AreaColumn:
+    """The column of an NWB table that tells each row's area."""
+
+    name: str
+    areas: np.ndarray
+    """(n_rows,) empty where it is not known."""
+
+
+def find_area_column(subject: SubjectFolder, table: Any, origin: object) -> AreaColumn | None:
+    """The column that the option names, or else the first of the usual names that tells any area."""
     chosen = subject.options.area_column
     spelled = {label_name(name): name for name in table.colnames}
     for wanted in [label_name(chosen)] if chosen else _AREA_COLUMNS:
         if wanted in spelled:
             areas = as_areas(column_texts(table, spelled[wanted], origin))
             if chosen or any(areas):
-                return areas, spelled[wanted]
+                return AreaColumn(spelled[wanted], areas)
     return None

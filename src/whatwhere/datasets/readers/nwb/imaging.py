@@ -18,7 +18,7 @@ from whatwhere.datasets.combined import side_by_side
 from whatwhere.datasets.readers.folder.subject import SubjectFolder
 from whatwhere.datasets.readers.folder.trial_times import RecordedSpan
 from whatwhere.datasets.readers.folder.unit_list import FoundUnits
-from whatwhere.datasets.readers.nwb.activity import Activity, as_areas, own_areas
+from whatwhere.datasets.readers.nwb.activity import Activity, as_areas, find_area_column
 from whatwhere.datasets.readers.nwb.files import is_a, plain_columns, sample_times
 from whatwhere.datasets.recording import TimeCourse
 from whatwhere.datasets.stored_rows import BLOCK_VALUES, StoredRows, store_rows
@@ -110,16 +110,15 @@ def _read_plane(subject: SubjectFolder, path: Path, series: Any) -> _Plane:
         terms.append((neuropil, -subject.options.neuropil))
         signal = f" {subject.options.neuropil:g} times '{series_name(neuropil)}' is subtracted."
     values = _read_values(subject, terms, n_samples, np.flatnonzero(is_cell))
-    subject.understood.append(
+    account = (
         f"'{series_name(series)}' in {path.name} holds {n_samples:,} samples of {len(rows):,} ROIs"
-        + (
-            f", of which the column '{accepted_by}' accepts {is_cell.sum():,}"
-            if accepted_by
-            else ""
-        )
-        + f".{signal}"
-        + (f" Areas come from {source}." if any(areas) else "")
     )
+    if accepted_by:
+        account += f", of which the column '{accepted_by}' accepts {is_cell.sum():,}"
+    account += f".{signal}"
+    if any(areas):
+        account += f" Areas come from {source}."
+    subject.understood.append(account)
     return _Plane(units.iloc[rows], is_cell, values, times)
 
 
@@ -199,9 +198,9 @@ def _is_cell(table: Any, path: Path) -> tuple[BoolArray, str]:
 
 
 def _areas(subject: SubjectFolder, table: Any, origin: str) -> tuple[np.ndarray, str]:
-    own = own_areas(subject, table, origin)
-    if own:
-        return own[0], f"the ROIs' column '{own[1]}'"
+    column = find_area_column(subject, table, origin)
+    if column:
+        return column.areas, f"the ROIs' column '{column.name}'"
     if subject.options.area_column:
         subject.column_name("area", table.colnames, origin)
     location = as_texts([table.imaging_plane.location])[0].strip()

@@ -26,8 +26,8 @@ from whatwhere.datasets.readers.nwb.series import (
     SAME_ONSET_SECONDS,
     frame_numbers,
     from_series,
-    indexed,
-    table_of,
+    presented_images,
+    table_with_onsets_of,
 )
 from whatwhere.datasets.stimuli.collect import Stimulus
 from whatwhere.datasets.traces import until_next_onset
@@ -91,7 +91,7 @@ def _choose(subject: SubjectFolder, path: Path, tables: list[Any], series: list[
         # Images in a series of their own may be a mask or a background while a table has the trials.
         has_trials = any(table.name != "epochs" for table in tables)
         usable = [each for each in series if is_a(each, "IndexSeries") or not has_trials]
-        fitting += [each for each in usable if not table_of(each, fitting, path)]
+        fitting += [each for each in usable if not table_with_onsets_of(each, fitting, path)]
     if len(fitting) > 1:
         raise InputError(
             f"{path} tells stimuli in each of {some((each.name for each in fitting), 30)}. Name the "
@@ -132,8 +132,8 @@ def _from_table(
     rows = [row for row, text in enumerate(ids) if text not in blanks]
     if not rows:
         raise InputError(f"{origin} names no stimulus in its column '{column}'.")
-    twins = [each for each in series if table_of(each, [table], path)]
-    stimuli = _stimuli_of_rows(subject, path, nwb, ids, rows, twins, origin)
+    matching_series = [each for each in series if table_with_onsets_of(each, [table], path)]
+    stimuli = _stimuli_of_rows(subject, path, nwb, ids, rows, matching_series, origin)
     shown: list[Stimulus | None] = [None] * len(ids)
     for row, stimulus in zip(rows, stimuli, strict=True):
         shown[row] = stimulus
@@ -159,7 +159,7 @@ def _stimuli_of_rows(
     nwb: Any,
     ids: list[str],
     rows: list[int],
-    twins: list[Any],
+    matching_series: list[Any],
     origin: str,
 ) -> list[Stimulus | None]:
     """From the folder of stimuli; or else from the file, by name or by a series of the same trials."""
@@ -168,9 +168,9 @@ def _stimuli_of_rows(
     is_in_folder = (catalogue.files.index.find(list(dict.fromkeys(named)), origin) >= 0).any()
     if subject.options.stimuli or is_in_folder:
         return subject.stimuli_of(named, origin)
-    if len(twins) == 1 and indexed(twins[0]) is not None:
-        frames = images.frames_of(indexed(twins[0]), path)
-        numbers = frame_numbers(twins[0])[rows]
+    if len(matching_series) == 1 and presented_images(matching_series[0]) is not None:
+        frames = images.frames_of(presented_images(matching_series[0]), path)
+        numbers = frame_numbers(matching_series[0])[rows]
         # The series says which picture was on the screen, whatever the table calls it.
         if ((numbers >= 0) & (numbers < len(frames))).all():
             return images.as_stimuli(subject, path, [frames[n] for n in numbers], origin)

@@ -34,9 +34,9 @@ class NwbReader:
         """Directly in it, as on DANDI; or in folders ses-*, as in BIDS."""
         found = []
         for path in layout.children(folder):
-            if not path.is_dir():
-                found += [path] * self.opens(path)
-            elif path.name.startswith("ses-"):
+            if not path.is_dir() and self.opens(path):
+                found.append(path)
+            elif path.is_dir() and path.name.startswith("ses-"):
                 found += media_files(path, [".nwb"])
         return found
 

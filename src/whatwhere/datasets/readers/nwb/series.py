@@ -30,7 +30,7 @@ def _series_onsets(series: Any, path: Path) -> FloatArray:
     return sample_times(series, n_shown, f"The series '{series.name}' of {path}")
 
 
-def table_of(series: Any, tables: list[Any], path: Path) -> Any:
+def table_with_onsets_of(series: Any, tables: list[Any], path: Path) -> Any:
     """The table whose rows begin at the series' onsets: both tell of the same trials."""
     for table in tables:
         if is_a(series, "IndexSeries") and len(table) == len(series.data):
@@ -40,7 +40,7 @@ def table_of(series: Any, tables: list[Any], path: Path) -> Any:
     return None
 
 
-def indexed(series: Any) -> Any:
+def presented_images(series: Any) -> Any:
     """The container whose images a series presents, or None."""
     if is_a(series, "ImageSeries"):
         return series
@@ -48,13 +48,15 @@ def indexed(series: Any) -> Any:
 
 
 def frame_numbers(series: Any) -> IntArray:
+    """(n_presentations,) which image an IndexSeries shows each time, counted from 0."""
     return np.asarray(series.data[:], np.int64)
 
 
 def from_series(
     subject: SubjectFolder, path: Path, series: Any, tables: list[Any], origin: str
 ) -> tuple[list[Stimulus | None], pd.DataFrame]:
-    container = indexed(series)
+    """Each trial's stimulus, and the table of trials."""
+    container = presented_images(series)
     if container is None:
         raise InputError(f"{origin} is linked to no images; choose a table with --trials-table.")
     frames = images.frames_of(container, path)
@@ -69,7 +71,7 @@ def from_series(
             f"{origin} presents the images {some(unknown)}, but '{container.name}' has only "
             f"{len(frames):,}, counted from 0. If a number stands for no stimulus, name it with --blank."
         )
-    table = table_of(series, tables, path)
+    table = table_with_onsets_of(series, tables, path)
     trials = pd.DataFrame(index=range(len(onsets))) if table is None else plain_columns(table)
     trials["onset"] = onsets
     trials["window_stop"] = np.nan if table is None else trials["stop_time"] - onsets

@@ -29,13 +29,15 @@ from whatwhere.datasets.recording import TimeCourse
 from whatwhere.datasets.spikes import describe_pauses, find_pauses
 from whatwhere.datasets.traces import SLOWEST_RESPONSE_SECONDS
 
-_SLIVER = 1 / 500
+_SUSPICIOUS_SHARE = 1 / 500
 """Trials in seconds span a thousandth, at most, of a recording in milliseconds."""
 _RAREST_SPIKES_HZ = 0.1
 
 
 @dataclass(frozen=True)
 class Session:
+    """One file's units, and their responses in each of its trials."""
+
     path: Path
     subject_id: str
     presentations: Presentations
@@ -174,9 +176,9 @@ def _check_responses(
             "invalid or was not recorded, and are left out."
         )
     trials_seconds = np.ptp(presentations.onsets) + presentations.durations[-1]
-    is_sliver = trials_seconds < _SLIVER * (span.stop - span.start)
+    is_too_short = trials_seconds < _SUSPICIOUS_SHARE * (span.stop - span.start)
     is_endless = np.median(presentations.durations) > SLOWEST_RESPONSE_SECONDS
-    is_doubtful = (is_sliver or is_endless) and not span.sample_seconds
+    is_doubtful = (is_too_short or is_endless) and not span.sample_seconds
     if is_doubtful and np.nanmean(responses) < _RAREST_SPIKES_HZ:
         raise InputError(
             f"The trials of {path} span {trials_seconds:g} s and hold almost no spike, and its spike "

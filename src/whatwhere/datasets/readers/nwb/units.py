@@ -4,7 +4,7 @@ import functools
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -20,7 +20,7 @@ from whatwhere.datasets.combined import Gaps, between
 from whatwhere.datasets.readers.folder.subject import SubjectFolder
 from whatwhere.datasets.readers.folder.trial_times import RecordedSpan
 from whatwhere.datasets.readers.folder.unit_list import FoundUnits
-from whatwhere.datasets.readers.nwb.activity import Activity, as_areas, own_areas
+from whatwhere.datasets.readers.nwb.activity import Activity, as_areas, find_area_column
 from whatwhere.datasets.readers.nwb.files import plain_columns, ragged
 from whatwhere.datasets.spikes import Spikes, SpikeTrains, accepted_by_quality
 from whatwhere.datasets.stored_rows import BLOCK_VALUES, SMALL_BYTES, StoredRows, store_rows
@@ -45,13 +45,15 @@ def read_units(subject: SubjectFolder, path: Path, nwb: Any, table: Any) -> Acti
     if (np.diff(ranges) < 0).any() or ranges.max() != len(stored) or len(stored.shape) != 1:
         raise InputError(f"The spike times of {origin} do not fit their index; write it again.")
     trains = SpikeTrains(_spike_times(stored, subject.cache), ranges[is_accepted])
-    left_out = f" {np.sum(~is_accepted):,} more are left out by their label." * (
-        not is_accepted.all()
-    )
-    subject.understood.append(
+    account = (
         f"{path.name} holds {trains.n_spikes:,} spikes of {is_accepted.sum():,} units, in its table "
-        f"'{table.name}'.{left_out}" + (f" Areas come from {source}." if any(areas) else "")
+        f"'{table.name}'."
     )
+    if not is_accepted.all():
+        account += f" {np.sum(~is_accepted):,} more are left out by their label."
+    if any(areas):
+        account += f" Areas come from {source}."
+    subject.understood.append(account)
 
     def span(onsets: FloatArray) -> RecordedSpan:
         start, stop = trains.recorded_span(quick=True)
@@ -62,7 +64,7 @@ def read_units(subject: SubjectFolder, path: Path, nwb: Any, table: Any) -> Acti
     return Activity(
         found=FoundUnits("unit", ids, is_accepted, "probe", [table.name] * len(ids)),
         units=units[is_accepted].reset_index(drop=True),
-        columns=[*table.colnames, *(electrodes[0].colnames if electrodes else ())],
+        columns=[*table.colnames, *(electrodes.table.colnames if electrodes else ())],
         around=functools.partial(Spikes, trains),
         gaps=_unobserved(table, is_accepted),
         span=span,
@@ -99,8 +101,9 @@ def _accepted(subject: SubjectFolder, units: pd.DataFrame, origin: str) -> BoolA
     return np.ones(len(units), bool)
 
 
-type _Electrodes = tuple[Any, list[IntArray]]
-"""The table of electrodes, and each unit's rows of it."""
+class _Electrodes(NamedTuple):
+    table: Any
+    rows_of_units: list[IntArray]
 
 
 def _electrodes_of_units(nwb: Any, table: Any) -> _Electrodes | None:
@@ -109,46 +112,51 @@ def _electrodes_of_units(nwb: Any, table: Any) -> _Electrodes | None:
         electrode_ids = pd.Index(nwb.electrodes.id.data[:])
         if electrode_ids.is_unique and "electrodes" not in table.colnames:
             rows = electrode_ids.get_indexer(table["peak_channel_id"].data[:])
-            return nwb.electrodes, [row[row >= 0] for row in rows[:, None]]
+            return _Electrodes(nwb.electrodes, [row[row >= 0] for row in rows[:, None]])
     if "electrodes" not in table.colnames:
         return None
     column = table["electrodes"]
     stored, ranges = ragged(column)
     rows = np.asarray(stored[:], np.int64)
     electrodes = getattr(column, "target", column).table
-    return electrodes, [rows[first:after].ravel() for first, after in ranges.tolist()]
+    return _Electrodes(electrodes, [rows[first:after].ravel() for first, after in ranges.tolist()])
 
 
 def _areas(
     subject: SubjectFolder, table: Any, electrodes: _Electrodes | None, origin: str
 ) -> tuple[np.ndarray, str]:
     """(n_units,) from the most particular source that tells any, and that source in words."""
-    own = own_areas(subject, table, origin)
-    if own:
-        return own[0], f"its column '{own[1]}'"
-    of_electrodes = electrodes and own_areas(subject, electrodes[0], f"the electrodes of {origin}")
-    if electrodes and of_electrodes:
-        by_unit = [set(of_electrodes[0][rows]) - {""} for rows in electrodes[1]]
+    column = find_area_column(subject, table, origin)
+    if column:
+        return column.areas, f"its column '{column.name}'"
+    if electrodes:
+        column = find_area_column(subject, electrodes.table, f"the electrodes of {origin}")
+    if electrodes and column:
+        by_unit = [set(column.areas[rows]) - {""} for rows in electrodes.rows_of_units]
         # Which of its electrodes a unit lies nearest is not on record.
         areas = np.array([min(names) if len(names) == 1 else "" for names in by_unit], object)
         if any(by_unit):
-            return areas, f"the column '{of_electrodes[1]}' of the units' electrodes"
+            return areas, f"the column '{column.name}' of the units' electrodes"
     if subject.options.area_column:
-        names = [*table.colnames, *(electrodes[0].colnames if electrodes else ())]
+        names = [*table.colnames, *(electrodes.table.colnames if electrodes else ())]
         subject.column_name("area", names, origin.replace("the", "The", 1))
     groups = []
     if "electrode_group" in table.colnames:
         groups = list(table["electrode_group"].data[:])
     elif electrodes:
-        of_electrode = electrodes[0]["group"].data[:]
-        groups = [of_electrode[rows[0]] if len(rows) else None for rows in electrodes[1]]
+        of_electrode = electrodes.table["group"].data[:]
+        groups = [of_electrode[rows[0]] if len(rows) else None for rows in electrodes.rows_of_units]
     locations = as_texts([getattr(group, "location", "") for group in groups]) or [""] * len(table)
     return as_areas(locations), "the location of the units' electrode groups"
 
 
 def _positions(units: pd.DataFrame, electrodes: _Electrodes | None) -> dict[str, FloatArray]:
     """x, y and z in the file's own unit: the mean of each unit's electrodes."""
-    if not electrodes or set(_AXES) <= set(units) or not set(_AXES) <= set(electrodes[0].colnames):
+    if (
+        not electrodes
+        or set(_AXES) <= set(units)
+        or not set(_AXES) <= set(electrodes.table.colnames)
+    ):
         return {}
     table, rows_of_units = electrodes
     places = pd.DataFrame({axis: table[axis].data[:] for axis in _AXES}, dtype=float)
