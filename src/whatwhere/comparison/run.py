@@ -51,6 +51,11 @@ def run_comparison(
 
     record = base_record(job.seed, notes)
     record["settings"] = {
+        **{
+            name: value
+            for name, value in vars(method).items()
+            if isinstance(value, str | int | float)
+        },
         "method": method.name,
         "protocol": method.protocol,
         "held_out": method.held_out,

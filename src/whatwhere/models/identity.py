@@ -54,7 +54,8 @@ def _of_path(path: Path) -> str | None:
 
 def _of_built_in(model: str) -> str | None:
     family, member = load.family_and_member(model)
-    if not getattr(load.SOURCES[family], "__module__", "").startswith("whatwhere."):
+    module = getattr(load.SOURCES[family], "__module__", None) or ""
+    if not module.startswith("whatwhere."):
         return None
     content = None
     if family == load.UNTRAINED:

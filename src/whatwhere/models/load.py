@@ -122,6 +122,11 @@ def load_model(model: ModelLike, *, seed: int = 0) -> Model:
     if isinstance(model, str) and is_built_in(model):
         family, member = family_and_member(model)
         loaded = SOURCES[family](member, seed)
+        if not isinstance(loaded, Model):
+            raise InputError(
+                f"The source '{family}' gave a {type(loaded).__name__}. It must return a ww.Model, "
+                "as in ww.Model(network, size=224)."
+            )
         if family == UNTRAINED:
             return replace(loaded, name=UNTRAINED + loaded.name)
         return replace(loaded, name=name_of(model), provenance=loaded.provenance or name_of(model))

@@ -37,13 +37,15 @@ class FoundUnits:
 
 def accepted_units(subject: SubjectFolder, found: FoundUnits) -> pd.DataFrame:
     """A row for each accepted unit, with its id, its `area`, and what else units.csv says of it."""
-    own = pd.DataFrame({found.noun: found.ids, found.part_noun: found.parts})[found.is_accepted]
-    own = own.reset_index(drop=True)
+    accepted = pd.DataFrame({found.noun: found.ids, found.part_noun: found.parts})[
+        found.is_accepted
+    ]
+    accepted = accepted.reset_index(drop=True)
     if not layout.has_table(subject.path, "units") and not subject.options.area_column:
         subject.understood.append(
             f"There is no units.csv, so all units are in the area '{ONE_AREA}'."
         )
-        return own.assign(area=ONE_AREA)
+        return accepted.assign(area=ONE_AREA)
     rows, joined = _rows(subject.units, found)
     rows = rows[found.is_accepted]
     name = subject.units.path.name
@@ -58,9 +60,9 @@ def accepted_units(subject: SubjectFolder, found: FoundUnits) -> pd.DataFrame:
     if not any(areas):
         raise InputError(
             f"{subject.units.path} gives none of the {len(areas):,} accepted {found.noun}s an area; "
-            f"they are numbered {some(own[found.noun])}."
+            f"they are numbered {some(accepted[found.noun])}."
         )
-    return table.assign(**own, area=areas)
+    return table.assign(**accepted, area=areas)
 
 
 def _rows(table: Table, found: FoundUnits) -> tuple[IntArray, str]:
@@ -154,8 +156,11 @@ def _rows_by_id(table: Table, found: FoundUnits, column: str) -> tuple[IntArray,
         )
     absent = some(np.array(ids)[~listed.isin(known)])
     unlisted = some(found.ids[(rows < 0) & found.is_accepted])
-    faults = [f"lists {absent}, which do not exist"] * bool(absent)
-    faults += [f"lacks the accepted {unlisted}"] * bool(unlisted)
+    faults = []
+    if absent:
+        faults.append(f"lists {absent}, which do not exist")
+    if unlisted:
+        faults.append(f"lacks the accepted {unlisted}")
     raise InputError(
         f"The column '{column}' of {table.path} does not fit the {found.noun}s: it "
         f"{', and '.join(faults)}. They keep their numbers from 0, as of the latest curation; "
