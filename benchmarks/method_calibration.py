@@ -5,7 +5,7 @@ Run ``python -m benchmarks.method_calibration``, with the names of some cases or
 
 import argparse
 
-from tests.support.method_simulations import Beyond, Blurred, Fixed, Sampled, simulate
+from tests.support.method_simulations import Beyond, Blurred, Fixed, FixedBeyond, Sampled, simulate
 from tests.support.simulations import Setting, scratch_cache
 
 IMAGES = Setting(n_stimuli=40)
@@ -26,6 +26,8 @@ CASES = {
     "given-cka-movie": Beyond("movie", n_stimuli=80, options=CKA),
     "fixed-8": Fixed(Setting(n_layers=4, n_stimuli=8, n_subjects=8)),
     "fixed-16": Fixed(Setting(n_layers=4, n_stimuli=16, n_subjects=8)),
+    "given-fixed-8": FixedBeyond("clusters", 8),
+    "given-fixed-16": FixedBeyond("clusters", 16),
 }
 
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from sklearn import decomposition, linear_model
-from sklearn.model_selection import KFold, ShuffleSplit, cross_val_predict
+from sklearn.model_selection import GroupKFold, KFold, ShuffleSplit, cross_val_predict
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import whatwhere as ww
@@ -130,3 +130,12 @@ def test_a_thousand_components_of_ten_units():
     pca = ww.stats.PCA(1000).fit(x)
     assert pca.n_components_ == 10
     np.testing.assert_allclose(pca.inverse_transform(pca.transform(x)), x)
+
+
+@pytest.mark.parametrize("estimator", [ww.stats.RidgeCV, ww.stats.BandedRidgeCV])
+def test_a_splitter_by_group_is_told_how_to_give_its_groups(estimator):
+    x, y = np.random.default_rng(0).normal(size=(2, 20, 3))
+    with pytest.raises(ww.InputError, match="PredefinedSplit"):
+        estimator(cv=GroupKFold(2)).fit(x, y)
+    splits = list(GroupKFold(2).split(x, groups=np.arange(20) % 2))
+    assert estimator(cv=splits).fit(x, y).coef_.shape == (3, 3)

@@ -193,6 +193,40 @@ class Beyond:
         }
 
 
+@dataclass(frozen=True)
+class FixedBeyond(Beyond):
+    """A few conditions and eight subjects. The dorsal area is the ventral one, only noisier."""
+
+    def run(self, seed):
+        rng = np.random.default_rng([3, seed])
+        known = self.features(rng)
+        extra = Beyond("8 causes", self.n_stimuli).features(rng)
+
+        def noisy(features, noise, n_copies=8):
+            return features + noise * rng.normal(size=(n_copies, *features.shape))
+
+        areas = {
+            "same": noisy(known, 0.7),
+            "ventral": noisy(known + extra, 0.7),
+            "dorsal": noisy(known + extra, 2),
+            "blind": noisy(0 * known, 1),
+        }
+        models = {
+            "a": noisy(extra, 0.5, 1),
+            "weak": noisy(extra, 1.5, 1),
+            "copy": noisy(known, 0.7, 1),
+        }
+        result = compare(models, dataset_of(areas), {"given": [known]}, seed=seed, **self.options)
+        same = in_area(result.summary, "same")
+        return {
+            "no content": findings(same, "a"),
+            "noisy copy": findings(same, "copy"),
+            "equal models, blind area": findings(in_area(result.contrasts, "blind"), "a", "weak"),
+            "one stream noisier": findings(result.interactions.query("a == 'a' and b == 'weak'")),
+            "planted": findings(in_area(result.summary, "ventral"), "a"),
+        }
+
+
 def simulate(run, n_runs):
     """For each test: the share of runs with p <= 0.05, and the mean of its value."""
     runs = [run(seed) for seed in range(n_runs)]

@@ -297,7 +297,15 @@ def checked_alphas(given: ArrayLike) -> FloatArray:
 
 def held_out_rows(cv: int | BaseCrossValidator, x: FloatArray, y: FloatArray) -> list[Any]:
     """The rows that each fold holds out."""
-    splits = list(check_cv(cv).split(x, y))
+    try:
+        splits = list(check_cv(cv).split(x, y))
+    except ValueError as error:
+        if "'groups'" not in str(error):
+            raise
+        raise InputError(
+            f"{type(cv).__name__} needs each sample's group, which `fit` does not take. Give its "
+            "splits, as in cv=list(splitter.split(X, groups=runs)), or cv=PredefinedSplit(runs)."
+        ) from error
     if isinstance(cv, Integral):
         return contiguous_folds(len(x), len(splits))
     held_out = [test for _, test in splits]

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+from scipy.special import ndtr
 
 from whatwhere._utils.arrays import BoolArray, FloatArray
 from whatwhere.stats.rank_correlation import rank
@@ -10,6 +11,9 @@ from whatwhere.stats.rank_correlation import rank
 _PAIRS_PER_TERM = 10
 _MAX_TERMS = 11
 _MAX_LEVELS = 60
+_BLURS = (0.3, 1.0)
+"""Deviations of noise on a similarity, over the deviation of the similarities."""
+_N_QUANTILES = 200
 _NOISE_LEVELS = (0.2, 2.0)
 """Noise variance over the mean variance of a stimulus's features."""
 LEAST_TERMS_PER_MODEL = 1 + len(_NOISE_LEVELS)
@@ -41,7 +45,10 @@ def spline_basis(predictors: Sequence[FloatArray], n_fitted: int) -> FloatArray:
 
     The curves are the stiffer, the fewer pairs are fitted.
     """
-    affordable = max(n_fitted // (_PAIRS_PER_TERM * len(predictors)), 1)
+    pairs_per_curve = n_fitted // len(predictors)
+    # One term cannot follow both strong and weak noise; two, if half of the pairs remain free.
+    fewest = 2 if pairs_per_curve >= 4 else 1
+    affordable = max(pairs_per_curve // _PAIRS_PER_TERM, fewest)
     constant = np.ones((len(predictors[0]), 1))
     return np.hstack([constant, *(_curve(values, affordable) for values in predictors)])
 
@@ -55,13 +62,25 @@ def _curve(values: FloatArray, affordable: int) -> FloatArray:
     ranks = mid_ranks(values[None]).T
     n_knots = (min(affordable, _MAX_TERMS) - 3) // 2
     if n_knots < 1:
-        return ranks ** np.arange(1, min(affordable, 3) + 1)
+        squares = np.square(values - values.mean())[:, None]
+        return np.hstack([_blurred_ranks(values), squares, ranks])[:, :affordable]
     # Quantiles put knots where pairs are many, and even steps in the gaps between clusters.
     steps = np.linspace(0, 1, n_knots + 2)[1:-1]
     scaled = (values - levels[0]) / (levels[-1] - levels[0])
     inner = np.unique(np.append(np.quantile(scaled, steps), steps))
     knots = np.concatenate([np.zeros(4), inner[(inner > 0) & (inner < 1)], np.ones(4)])
     return np.hstack([ranks, BSpline.design_matrix(scaled, knots, 3).toarray()])
+
+
+def _blurred_ranks(values: FloatArray) -> FloatArray:
+    """(n_pairs, 2) The ranks to expect of (n_pairs,) values, had weak or strong noise been added.
+
+    Plain ranks would stretch the small differences within a cluster, which any noise wipes out.
+    What they then missed of the given model, a brain and a noisy copy would share.
+    """
+    others = np.quantile(values, (np.arange(_N_QUANTILES) + 0.5) / _N_QUANTILES)
+    leads = (values[:, None] - others) / values.std()
+    return np.stack([ndtr(leads / blur).mean(axis=1) for blur in _BLURS], axis=1)
 
 
 def residuals(targets: FloatArray, basis: FloatArray, fitted: BoolArray) -> FloatArray:

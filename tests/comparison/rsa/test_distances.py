@@ -52,6 +52,26 @@ def test_rare_repeats_pass_for_a_category_unless_the_distance_is_cross_validated
     assert compare({"a": [spread_out]}, data, distance="crossnobis").summary["p"].item() > 0.05
 
 
+@pytest.mark.parametrize(
+    ("options", "n_rare", "warns"),
+    [
+        ({}, 12, True),
+        ({}, 0, False),
+        ({"distance": "euclidean"}, 1, True),
+        ({"distance": "euclidean"}, 0, False),
+        ({"distance": "crossnobis"}, 12, False),
+        ({"method": "cka"}, 12, False),
+    ],
+)
+def test_repeats_that_are_nan_count_as_missing_in_the_warning(options, n_rare, warns):
+    rng = np.random.default_rng(0)
+    trials = rng.normal(size=(1, 6, 24, 10))
+    trials[:, 2:, :n_rare] = np.nan
+    models = {"a": [rng.normal(size=(24, 5))]}
+    result = compare(models, dataset_of({"V": trials}), n_draws=20, **options)
+    assert any("number of repeats" in note for note in result.notes) == warns
+
+
 def test_crossnobis_is_cross_validated_over_the_runs_of_the_trials_table():
     rng = np.random.default_rng(0)
     features = rng.normal(size=(24, 40))

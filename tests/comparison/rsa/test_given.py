@@ -45,6 +45,20 @@ def test_a_noisy_copy_of_the_given_model_adds_nothing(kind, method):
     assert np.mean(scores) == pytest.approx(0, abs=0.06)
 
 
+@pytest.mark.parametrize(("n", "distance"), [(8, "euclidean"), (12, "correlation")])
+def test_with_few_conditions_a_noisy_copy_of_clusters_adds_nothing(n, distance):
+    # A polynomial in the given ranks gives these over 0.15.
+    scores = []
+    for seed in range(12):
+        rng = np.random.default_rng(seed)
+        known = rng.normal(size=(2, 30))[np.arange(n) % 2] + 0.15 * rng.normal(size=(n, 30))
+        copy, *brains = known + 0.5 * rng.normal(size=(4, n, 30))
+        data = dataset_of({"V": np.array(brains)})
+        result = compare({"copy": [copy]}, data, {"g": [known]}, n_draws=20, distance=distance)
+        scores.append(result.summary["score"].item())
+    assert np.mean(scores) == pytest.approx(0, abs=0.06)
+
+
 def test_a_given_matrix_of_unequal_categories_explains_their_noisy_features():
     rng = np.random.default_rng(0)
     category = np.repeat([0, 1, 2], [50, 20, 10])

@@ -164,8 +164,8 @@ class EncodingScorer(Scorer):
             )
             if self._is_testable() and not (draws.n_resamples and draws.n_null):
                 self.notes.append(
-                    f"{subject.name} has {len(subject.test)} test stimuli; what needs {needed} "
-                    "is left empty."
+                    f"{subject.name} has {len(subject.test)} test stimuli. Intervals and tests "
+                    f"need {needed}, and those that cannot be made are left empty."
                 )
 
     def _area_facts(self, area: str, subjects: list[Targets]) -> AreaFacts:

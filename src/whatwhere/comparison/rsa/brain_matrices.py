@@ -133,15 +133,6 @@ class BrainMatrices:
         """What crossnobis is cross-validated over: "runs", "repeats", or both among subjects."""
         return sorted({"repeats" if run is None else "runs" for run in self._runs.values()})
 
-    def repeats_differ(self) -> bool:
-        """Whether any subject saw some stimuli more often than others."""
-        for subject in self.dataset.subjects.values():
-            if isinstance(subject, Recording):
-                _, counts = np.unique(subject.stimulus[subject.stimulus >= 0], return_counts=True)
-                if len(set(counts.tolist())) > 1:
-                    return True
-        return False
-
     def stimuli(self, subject_area: SubjectArea, subset: int) -> IntArray:
         """(n_present,) The data set's numbers of the stimuli in one matrix."""
         return self.subsets[subset][subject_area.matrices[subset].present]

@@ -81,9 +81,9 @@ class RSA(Method):
             noisy = ", and on their correlations as noise would lower them"
             yield text.given_text(
                 f"The score is a partial Spearman correlation over {entries}: the ranks of the "
-                "layer's and of the area's were each regressed on cubic splines of the given "
-                f"models' similarities{noisy if distance == CORRELATION else ''}, and the "
-                "residuals were correlated.",
+                "layer's and of the area's were each regressed on smooth functions (cubic splines, "
+                "where pairs were enough) of the given models' similarities"
+                f"{noisy if distance == CORRELATION else ''}, and the residuals were correlated.",
                 settings,
             )
         else:

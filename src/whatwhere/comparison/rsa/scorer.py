@@ -17,13 +17,14 @@ from whatwhere.comparison.rsa.designs import Designs
 from whatwhere.comparison.rsa.given import GivenModel, LayerChoice, PartialSpearman, require_pairs
 from whatwhere.comparison.rsa.layer_grams import LayerMatrix, Layers, layer_grams
 from whatwhere.comparison.rsa.measures import Measure, RankCorrelation
+from whatwhere.comparison.rsa.unequal_repeats import notes_on_unequal_repeats
 from whatwhere.comparison.rsa.unit_resampling import OverUnits, unit_sampling
 from whatwhere.comparison.scores import AreaFacts, ModelScores, Place
 from whatwhere.datasets.dataset import Dataset
 from whatwhere.stats import design
 from whatwhere.stats.alignment import CKA
 from whatwhere.stats.ceiling import as_correlation
-from whatwhere.stats.distance import CORRELATION, CROSSNOBIS, EUCLIDEAN
+from whatwhere.stats.distance import CORRELATION, CROSSNOBIS
 from whatwhere.stats.fixed_design import choose_across_subjects, is_categorical
 from whatwhere.stats.held_out import LayerScores
 from whatwhere.stats.inference import MIN_SUBJECTS
@@ -31,7 +32,7 @@ from whatwhere.stats.inference import MIN_SUBJECTS
 if TYPE_CHECKING:
     from whatwhere.features.source import FeatureSource
 
-_VERSION = 5
+_VERSION = 6
 """Raise this when a change alters the scores, so that cached ones are not used."""
 _SHOWN_STIMULI = 200
 """The size of the matrices that are kept for the report."""
@@ -119,11 +120,8 @@ class RSAScorer(Scorer):
 
     def _notes_on_design(self) -> Iterator[str]:
         yield from self.designs.notes()
-        if self.brain.distance == EUCLIDEAN and self.metric != CKA and self.brain.repeats_differ():
-            yield (
-                "Stimuli differ in their number of repeats, and noise makes the Euclidean distances "
-                "of the rarer ones larger. The distance 'crossnobis' is free of that."
-            )
+        if self.metric != CKA:
+            yield from notes_on_unequal_repeats(self.dataset, self.brain.distance)
         if self.job.given:
             yield "There is no noise ceiling for what a model adds to the given ones."
             counts = [len(self.brain.in_area(area)) for area in self.brain.areas]

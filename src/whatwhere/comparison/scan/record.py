@@ -5,6 +5,7 @@ from typing import Any
 
 from whatwhere._utils.errors import some
 from whatwhere.comparison.record import dataset_record
+from whatwhere.comparison.rsa.unequal_repeats import notes_on_unequal_repeats
 from whatwhere.comparison.scan.scan import Scan
 from whatwhere.results.record import base_record
 from whatwhere.stats import design
@@ -15,6 +16,7 @@ def scan_record(scan: Scan, settings: dict[str, Any], notes: Sequence[str]) -> d
     """Give the result's record, with a task's `settings` and `notes`."""
     dependence = scan.job.dependence
     shared = [*scan.dataset.notes, *dependence.notes, *scan.layers.notes, *_notes_on_size(scan)]
+    shared += notes_on_unequal_repeats(scan.dataset, scan.options.distance)
     record = base_record(scan.job.seed, [*shared, *notes])
     record["settings"] = {
         "metric": scan.options.metric,
