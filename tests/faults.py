@@ -16,7 +16,7 @@ import pandas as pd
 
 import whatwhere as ww
 from tests.helpers import raw, small_cnn, write_folder
-from whatwhere.comparison import report
+from whatwhere.comparison.reporting import report
 
 
 def compare(seed):

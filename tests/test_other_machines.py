@@ -38,6 +38,8 @@ def test_a_western_code_page_neither_stops_a_command_nor_reaches_its_files(tmp_p
 
 def test_a_remark_survives_a_strict_stream(monkeypatch):
     monkeypatch.setattr(sys, "stderr", io.TextIOWrapper(io.BytesIO(), "cp1252", newline="\n"))
+    # Without pytest's handlers, which cannot pass such a remark between processes.
+    monkeypatch.setattr(logger, "handlers", logger.handlers[:1])
     logger.info("τ é \udc80")
     assert sys.stderr.buffer.getvalue() == b"tau \xe9 \\udc80\n"
 

@@ -9,8 +9,8 @@ import pytest
 
 import whatwhere as ww
 from tests.helpers import images, responses_to
+from whatwhere.comparison.reporting.text import methods
 from whatwhere.comparison.rsa.method import RSA
-from whatwhere.comparison.text import methods
 from whatwhere.models.spec import ModelSpec
 
 

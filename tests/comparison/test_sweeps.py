@@ -12,7 +12,7 @@ import whatwhere as ww
 from tests.helpers import images, raw, responses_to, small_cnn
 from tests.support import seeds
 from whatwhere.comparison import contrasts
-from whatwhere.comparison.text import methods
+from whatwhere.comparison.reporting.text import methods
 from whatwhere.models.lineup import line_up
 from whatwhere.models.spec import ModelSpec, model_specs
 from whatwhere.stats import inference
@@ -242,3 +242,13 @@ def test_two_groups_of_one_recipe_seldom_differ_though_their_members_do():
 
     assert false_positives(1) > 0.3
     assert false_positives(3) < 0.1
+
+
+def test_one_networks_late_layers_are_scored_beyond_its_early_ones():
+    network = ww.Model(small_cnn(), size=16)
+    data = ww.Dataset.from_arrays(images(30), responses_to(images(30)))
+    early, *_, late = ww.layers(network)["name"]
+    layers = {"early": [early], "late": [late]}
+    result = ww.compare({"late": network}, data, given={"early": network}, layers=layers)
+    assert result.summary[["model", "layer"]].to_numpy().tolist() == [["late", late]]
+    assert result.record["given"]["early"]["layers"] == [early]

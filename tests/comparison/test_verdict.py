@@ -8,7 +8,7 @@ import pytest
 from tests.support.comparisons import comparison
 from whatwhere.comparison.reporting.standings import Standings
 from whatwhere.comparison.reporting.statements import by_area
-from whatwhere.comparison.text import methods
+from whatwhere.comparison.reporting.text import methods
 from whatwhere.results.notes import split_notes
 
 AREAS = ["V1", "IT"]

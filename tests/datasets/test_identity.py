@@ -148,8 +148,8 @@ def test_numbers_that_could_be_ids_or_positions(tmp_path):
     assert_joined(
         ww.Dataset.from_arrays(files, CODES, trials=np.arange(N).astype(str), areas=AREAS)
     )
+    stimuli = ww.Dataset.from_arrays(files, CODES).stimuli
     with pytest.raises(ww.InputError, match="name its rows"):
-        stimuli = ww.Dataset.from_arrays(files, CODES).stimuli
         GivenFeatures(ww.Features({"a": CODES}), stimuli, Budget(None), cache=Cache())
 
 
@@ -168,7 +168,9 @@ def test_given_features_are_joined_layer_by_layer(paths):
     layers["more rows"] = pd.concat([TABLE.add_prefix("other ", axis=0) * np.nan, TABLE])
     loose = ww.Features({"a": CODES[SHUFFLED]}, ids=[f"C:\\lab\\IMG{s}.PNG" for s in SHUFFLED])
     for features in (ww.Features(layers), loose):
-        for _, layer in GivenFeatures(features, stimuli, Budget(None), cache=Cache()).stored(stimuli, ""):
+        for _, layer in GivenFeatures(features, stimuli, Budget(None), cache=Cache()).stored(
+            stimuli, ""
+        ):
             np.testing.assert_array_equal(layer.load(), CODES)
     for features, message in [
         (ww.Features({"a": np.ma.masked_equal(CODES, 300.5)}, ids=IDS), "missing .* for img3"),

@@ -17,8 +17,7 @@ from playwright.sync_api import sync_playwright
 import whatwhere as ww
 from tests.helpers import images, raw, responses_to, small_cnn
 from tests.support.comparisons import comparison
-from whatwhere.comparison import figures
-from whatwhere.comparison.reporting import depth
+from whatwhere.comparison.reporting import depth, figures
 from whatwhere.studies.result import StudyResult
 
 AREAS = ["<script>document.title='ran'</script>", "=1+1", "007", "NA", "$\\broken{$", "'quoted"]

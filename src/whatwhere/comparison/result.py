@@ -7,7 +7,7 @@ class Comparison(Result):
     """Models against the areas of a data set."""
 
     kind = "compare"
-    report = "whatwhere.comparison.report"
+    report = "whatwhere.comparison.reporting.report"
 
     summary = Table()
     """For each model and area: the held-out score, its interval, p and the ceiling."""

@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from whatwhere.comparison.flat_map import flat_surface
+from whatwhere.comparison.brain_maps.flat_map import flat_surface
 from whatwhere.datasets.dataset import Dataset
 from whatwhere.datasets.readers.nsd import regions
 from whatwhere.datasets.recording import Matrices, Recording

@@ -9,7 +9,7 @@ from whatwhere._storage.cache import Cache
 from whatwhere._storage.hashing import digest
 from whatwhere._storage.memory import Budget
 from whatwhere._utils.devices import choose_device
-from whatwhere._utils.errors import require_known
+from whatwhere._utils.errors import InputError, require_known
 from whatwhere.datasets.stimuli.collect import Stimulus
 from whatwhere.features.depth import Depth
 from whatwhere.features.discovery import Discovery, discover
@@ -90,6 +90,11 @@ class FeatureSources:
         if isinstance(self._layers, Mapping):
             names = [name for spec in specs if spec.is_network for name in (spec.row, spec.name)]
             for name in self._layers:
+                if name in self._ready:
+                    raise InputError(
+                        f"`layers` chooses among a network's layers, and {name} is no network. "
+                        "Of features, give only the layers that you want."
+                    )
                 require_known("network", name, dict.fromkeys(names))
 
     @property

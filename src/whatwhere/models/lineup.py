@@ -47,7 +47,14 @@ def line_up(
     given_specs = _given(given, specs, seed) if given is not None and has_given else []
     given_sources = {_identity(spec) for spec in given_specs}
     given_names = {spec.row for spec in given_specs if spec.is_named or spec.group}
-    specs = [spec for spec in specs if _identity(spec) not in given_sources]
+    # One network under two names may have other layers under each.
+    named_sources = {_identity(spec) for spec in given_specs if spec.is_named}
+    specs = [
+        spec
+        for spec in specs
+        if _identity(spec) not in given_sources
+        or (spec.is_named and spec.row not in given_names and _identity(spec) in named_sources)
+    ]
     if all(spec.is_control for spec in specs):
         raise InputError("Every model is among the given ones. Name another, to see what it adds.")
     for spec in specs:

@@ -10,7 +10,7 @@ _BEARS_ON_THE_ANSWER = re.compile(
     r"|(?<!interaction is )left empty|withheld|only the scores of single layers"
     r"| failed\b"
     r"|order of trials, not tuning|scored as one movie|chosen on the data"
-    r"|say nothing about brains|answers are shuffled|misaligned"
+    r"|say nothing about brains|answers are shuffled|misaligned|differ in their number of repeats"
 )
 
 

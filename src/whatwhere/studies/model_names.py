@@ -131,7 +131,8 @@ class ModelFinder:
                         f"The model '{name}' is not a run of the study, a known name, or a file."
                     )
                 if source == written:
-                    yield _Candidate(Path(name).name, name, source)
+                    matrix = matrix_named(source)
+                    yield _Candidate(matrix.name if matrix else Path(name).name, name, source)
                 else:
                     relative = source.removeprefix(f"{self.study_folder}{os.sep}")
                     yield _Candidate(name_of(source), relative, source)

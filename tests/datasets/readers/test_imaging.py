@@ -15,7 +15,7 @@ import whatwhere as ww
 from tests.datasets.planted import plant, scores
 from tests.helpers import images, raw, responses_to
 from whatwhere._io import large_arrays
-from whatwhere.comparison import brain_pictures, maps
+from whatwhere.comparison.brain_maps import brain_pictures, maps
 from whatwhere.datasets import trial_store
 from whatwhere.datasets.space import Space
 

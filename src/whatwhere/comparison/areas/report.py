@@ -7,8 +7,8 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from whatwhere._utils import references
+from whatwhere.comparison.reporting.text import window_sentences
 from whatwhere.comparison.rsa.text import distance_text
-from whatwhere.comparison.text import window_sentences
 from whatwhere.results import style
 from whatwhere.results.parts import Methods, Section, counted, few_in_words
 from whatwhere.results.result import Result

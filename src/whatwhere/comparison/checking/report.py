@@ -5,7 +5,7 @@ from functools import partial
 
 from whatwhere.comparison.checking import figures
 from whatwhere.comparison.checking.sample import MAX_UNITS
-from whatwhere.comparison.text import describe_sample, window_sentences
+from whatwhere.comparison.reporting.text import describe_sample, window_sentences
 from whatwhere.results.parts import Methods, Section, counted
 from whatwhere.results.result import Result
 

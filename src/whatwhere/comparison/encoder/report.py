@@ -1,7 +1,7 @@
 """The report of a kept encoder: that of its comparison, and how it was fitted again."""
 
-from whatwhere.comparison import report
-from whatwhere.comparison.report import cautions, finding, overview, sections
+from whatwhere.comparison.reporting import report
+from whatwhere.comparison.reporting.report import cautions, finding, overview, sections
 from whatwhere.results.parts import Methods
 from whatwhere.results.result import Result
 

@@ -38,7 +38,7 @@ class Encoding(Method):
     @classmethod
     def methods_text(cls, result: Result) -> Methods:
         # Imported late, with Matplotlib.
-        from whatwhere.comparison.text import is_contiguous
+        from whatwhere.comparison.reporting.text import is_contiguous
 
         settings = result.record["settings"]
         which = "the last" if is_contiguous(settings) else "a random"
@@ -78,7 +78,7 @@ class Encoding(Method):
     @classmethod
     def sections(cls, result: Result) -> Iterator[Section]:
         # Imported late, with Matplotlib.
-        from whatwhere.comparison import maps
+        from whatwhere.comparison.brain_maps import maps
 
         if "given" in result.tables:
             yield Section(

@@ -11,8 +11,8 @@ from matplotlib.figure import Figure
 from whatwhere._utils import references
 from whatwhere.comparison.encoding.method import BANDED_RIDGE, Encoding
 from whatwhere.comparison.partition.parts import SHARED, part_name, subsets
+from whatwhere.comparison.reporting.text import data_sentences, is_contiguous
 from whatwhere.comparison.reporting.verdict import LINE_LENGTH
-from whatwhere.comparison.text import data_sentences, is_contiguous
 from whatwhere.results import style
 from whatwhere.results.drawing import chosen
 from whatwhere.results.parts import ALPHA, Methods, Section, in_words

@@ -11,7 +11,7 @@ from matplotlib.patches import Patch
 
 from whatwhere._utils.vocabulary import BETWEEN_SUBJECTS
 from whatwhere.comparison.method import method_of
-from whatwhere.comparison.text import is_contiguous
+from whatwhere.comparison.reporting.text import is_contiguous
 from whatwhere.results import style
 from whatwhere.results.parts import few_in_words
 from whatwhere.results.result import Result

@@ -6,8 +6,8 @@ import pandas as pd
 
 from whatwhere._utils.errors import some
 from whatwhere.comparison.reporting.standings import Outcome, Standings
+from whatwhere.comparison.reporting.text import describe_sample, models_with_ties, window_sentences
 from whatwhere.comparison.reporting.verdict import clearest_interaction
-from whatwhere.comparison.text import describe_sample, models_with_ties, window_sentences
 from whatwhere.results.parts import ALPHA, counted, few_in_words, in_words, p_value
 from whatwhere.results.result import Result
 

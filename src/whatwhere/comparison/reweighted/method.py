@@ -45,7 +45,7 @@ class ReweightedRSA(Method):
     @classmethod
     def methods_text(cls, result: Result) -> Methods:
         # Imported late, with Matplotlib.
-        from whatwhere.comparison.text import is_contiguous
+        from whatwhere.comparison.reporting.text import is_contiguous
 
         settings = result.record["settings"]
         which = "the last" if is_contiguous(settings) else "a random"

@@ -61,7 +61,7 @@ def given_text(regression: str, settings: Mapping[str, Any]) -> Methods:
 def design_text(result: Result) -> Methods:
     """Say how the layer was chosen; and for a fixed design, how the scores were tested."""
     # Imported late, with Matplotlib.
-    from whatwhere.comparison.text import is_contiguous
+    from whatwhere.comparison.reporting.text import is_contiguous
 
     settings = result.record["settings"]
     split = "contiguous" if is_contiguous(settings) else "random"
@@ -129,7 +129,7 @@ def ceiling_text(result: Result) -> Methods:
 def matrices_section(result: Result, remark: str = "") -> Section:
     """Show the areas' matrices beside the models'."""
     # Imported late, with Matplotlib.
-    from whatwhere.comparison import figures
+    from whatwhere.comparison.reporting import figures
 
     caption = (
         "The areas, then each model's best layer over all areas. Up to 200 stimuli, in the order "

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from whatwhere._utils import references
-from whatwhere.comparison.text import data_sentences, is_contiguous, models_with_ties
+from whatwhere.comparison.reporting.text import data_sentences, is_contiguous, models_with_ties
 from whatwhere.results.parts import Methods, in_words
 from whatwhere.results.result import Result
 from whatwhere.results.style import metric_label

@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from whatwhere._utils import references
-from whatwhere.comparison.brain_pictures import brain_figure, view_of
+from whatwhere.comparison.brain_maps.brain_pictures import brain_figure, view_of
 from whatwhere.comparison.scan import text
 from whatwhere.comparison.searchlight.result import FOLDER, GROUP
 from whatwhere.datasets.space import Space

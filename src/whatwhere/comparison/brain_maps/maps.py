@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 
 from whatwhere._utils.arrays import FloatArray
 from whatwhere._utils.vocabulary import STREAM_REGIONS
-from whatwhere.comparison.brain_pictures import brain_figure, draw, view_of
+from whatwhere.comparison.brain_maps.brain_pictures import brain_figure, draw, view_of
 from whatwhere.datasets.space import Space
 from whatwhere.results import style
 from whatwhere.results.parts import Section

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure, SubFigure
 from scipy import ndimage
 
 from whatwhere._utils.arrays import FloatArray, IntArray
-from whatwhere.comparison.flat_map import UNSCORED_COLOUR, draw_flat
+from whatwhere.comparison.brain_maps.flat_map import UNSCORED_COLOUR, draw_flat
 from whatwhere.datasets.space import Space
 from whatwhere.results import style
 

@@ -11,8 +11,8 @@ from whatwhere.comparison.reporting import depth, main_figure, snapshots
 from whatwhere.comparison.reporting.scale import Scale
 from whatwhere.comparison.reporting.standings import Standings
 from whatwhere.comparison.reporting.statements import by_area, cautions, overview
+from whatwhere.comparison.reporting.text import methods
 from whatwhere.comparison.reporting.verdict import finding
-from whatwhere.comparison.text import methods
 from whatwhere.results.parts import ALPHA, Section
 from whatwhere.results.result import Result
 
