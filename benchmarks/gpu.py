@@ -27,7 +27,7 @@ def steps(which):
 
     def step():
         if which == "ours":
-            loss = differentiate(ours, {"clips": clips}, clips.device)["loss"]
+            loss = differentiate(ours, {"clips": clips}, clips.device, bfloat16=True)["loss"]
         else:
             optimizer.zero_grad()
             loss = plain(blocks)

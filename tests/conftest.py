@@ -13,6 +13,14 @@ settings.register_profile("quick", derandomize=True, deadline=None, max_examples
 settings.load_profile("quick")
 
 
+@pytest.fixture(autouse=True, scope="session")
+def quick_allocation():
+    """As in the command. It takes a third off the tests that train."""
+    from whatwhere._storage.memory import allow_memory_reuse
+
+    allow_memory_reuse()
+
+
 @pytest.fixture(autouse=True)
 def cache(tmp_path_factory, monkeypatch):
     folder = tmp_path_factory.mktemp("cache")

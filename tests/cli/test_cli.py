@@ -5,6 +5,7 @@ import pandas as pd
 
 import whatwhere as ww
 from tests.helpers import command, write_folder
+from whatwhere.cli import app
 from whatwhere.cli.commands import COMMANDS
 
 COLUMNS = {
@@ -79,10 +80,14 @@ def test_a_command_imports_only_its_call():
     assert not imported & {ww.train.__module__, ww.study.__module__, ww.probe.__module__}
 
 
-def test_the_demo_leaves_a_report_a_run_and_a_template(tmp_path):
-    done = command("demo", cwd=tmp_path)
-    assert done.returncode == 0, done.stderr
-    assert "whatwhere compare my-recordings" in done.stdout
+def test_the_demo_leaves_a_report_a_run_and_a_template(tmp_path, monkeypatch, capsys):
+    # At its full size it is run by .ci/check-install.
+    train = ww.train
+    smaller = {"steps": 2, "depth": 1, "width": 32}
+    monkeypatch.setattr(ww, "train", lambda *given, **options: train(*given, **options | smaller))
+    monkeypatch.chdir(tmp_path)
+    app(["demo"], standalone_mode=False)
+    assert "whatwhere compare my-recordings" in capsys.readouterr().out
     out = tmp_path / "whatwhere-demo"
     assert "On simulated data" in (out / "report.html").read_text()
     summary = pd.read_csv(out / "summary.csv").set_index(["model", "area"])

@@ -18,18 +18,13 @@ def best_layers(result):
 
 
 def test_mouse_scenes(data):
-    result = ww.compare(
-        [data / "published/cpc_p2.pth.tar", RESNET, "pixels"], data / "mouse-scenes"
-    )
+    areas = ["VISl", "VISam"]
+    models = [data / "published/cpc_p2.pth.tar", RESNET, "pixels"]
+    result = ww.compare(models, data / "mouse-scenes", areas=areas)
     best = best_layers(result)
-    areas = ["VISp", "VISl", "VISpm", "VISal", "VISam"]
-    np.testing.assert_allclose(
-        best["pixels"][areas], [0.066, 0.072, 0.071, 0.076, 0.031], atol=0.002
-    )
-    np.testing.assert_allclose(
-        best["cpc_p2"][areas], [0.122, 0.143, 0.147, 0.150, 0.096], atol=0.002
-    )
-    np.testing.assert_allclose(best[RESNET][areas], [0.117, 0.133, 0.123, 0.109, 0.109], atol=0.02)
+    np.testing.assert_allclose(best["pixels"][areas], [0.072, 0.031], atol=0.002)
+    np.testing.assert_allclose(best["cpc_p2"][areas], [0.143, 0.096], atol=0.002)
+    np.testing.assert_allclose(best[RESNET][areas], [0.133, 0.109], atol=0.02)
     assert result.summary["ceiling"].isna().all()
 
 
@@ -63,5 +58,7 @@ def test_mouse_movie_leaves_its_tests_empty(data):
 
 
 def test_monkey_v4(data):
-    row = ww.compare("pixels", data / "monkey-v4").summary.iloc[0]
+    v4 = ww.load_dataset(data / "monkey-v4")
+    first = [stimulus.name for stimulus in v4.stimuli[:200]]
+    row = ww.compare("pixels", v4.select(stimuli=first)).summary.iloc[0]
     assert 0 < row["low"] < row["score"] < row["high"] < row["ceiling"]

@@ -247,7 +247,7 @@ def test_two_groups_of_one_recipe_seldom_differ_though_their_members_do():
 def test_one_networks_late_layers_are_scored_beyond_its_early_ones():
     network = ww.Model(small_cnn(), size=16)
     data = ww.Dataset.from_arrays(images(30), responses_to(images(30)))
-    early, *_, late = ww.layers(network)["name"]
+    early, *_, late = ww.layers(network)["layer"]
     layers = {"early": [early], "late": [late]}
     result = ww.compare({"late": network}, data, given={"early": network}, layers=layers)
     assert result.summary[["model", "layer"]].to_numpy().tolist() == [["late", late]]

@@ -42,7 +42,7 @@ def extract(
     stimuli
         Images (n, H, W, 3), clips (n, T, H, W, 3), paths, a folder, or a data set.
     layers
-        Names, patterns such as layer4.*, or the words default, convs or all.
+        Names, patterns such as `layer4.*`, or the words default, convs or all.
     readout
         The full layer, one value a channel (pooled), or the class token (cls).
     white

@@ -10,19 +10,26 @@ from whatwhere.training.data.batches import Batch
 from whatwhere.training.objective import Objective
 
 
-def measure(objective: Objective, batch: Batch, device: torch.device) -> dict[str, Tensor]:
-    """Compute the loss and the other measures, in mixed precision on a GPU that has it."""
+def has_bfloat16(device: torch.device) -> bool:
+    """bfloat16 has float32's range, so it needs no loss scaling and does not overflow."""
+    return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+
+
+def measure(
+    objective: Objective, batch: Batch, device: torch.device, *, bfloat16: bool = False
+) -> dict[str, Tensor]:
+    """Compute the loss and the other measures."""
     on_device = {name: values.to(device, non_blocking=True) for name, values in batch.items()}
-    # bfloat16 has float32's range, so it needs no loss scaling and does not overflow.
-    mixed = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
-    with torch.autocast(device.type, torch.bfloat16, enabled=mixed):
+    with torch.autocast(device.type, torch.bfloat16, enabled=bfloat16):
         return objective(on_device)
 
 
-def differentiate(objective: Objective, batch: Batch, device: torch.device) -> dict[str, Tensor]:
+def differentiate(
+    objective: Objective, batch: Batch, device: torch.device, *, bfloat16: bool = False
+) -> dict[str, Tensor]:
     """Compute the measures, and leave each weight's gradient in its `grad`."""
     objective.zero_grad()
-    measures = measure(objective, batch, device)
+    measures = measure(objective, batch, device, bfloat16=bfloat16)
     measures["loss"].backward()
     average_gradients(objective.parameters())
     measures["gradient_norm"] = torch.nn.utils.get_total_norm(_gradients(objective.parameters()))

@@ -19,7 +19,7 @@ from whatwhere._utils.parallel import prefetch
 from whatwhere._utils.progress import logger, progress_bar
 from whatwhere.models.networks.processes import mean_over_processes, n_processes, process_index
 from whatwhere.training.data.batches import Batch
-from whatwhere.training.gradients import differentiate, measure
+from whatwhere.training.gradients import differentiate, has_bfloat16, measure
 from whatwhere.training.launch import deferred_signals
 from whatwhere.training.objective import Objective
 from whatwhere.training.run_folder import OtherRunError, RunFolder
@@ -31,13 +31,20 @@ class Loop:
     """Trains an objective from its folder's checkpoint. Only the first process writes files."""
 
     def __init__(
-        self, objective: Objective, folder: RunFolder, device: torch.device, seed: int
+        self,
+        objective: Objective,
+        folder: RunFolder,
+        device: torch.device,
+        seed: int,
+        *,
+        bfloat16: bool = True,
     ) -> None:
         self._objective = objective.to(device)
         self._settings = objective.run_settings
         self._folder = folder
         self._device = device
         self._seed = seed
+        self._bfloat16 = bfloat16 and has_bfloat16(device)
         self._is_first_process = process_index() == 0
         self._optimizer = objective.make_optimizer()
         self.history = folder.restore(objective, self._optimizer)
@@ -122,9 +129,10 @@ class Loop:
     def _step(self, batch: Batch) -> dict[str, float]:
         rng = generator(self._seed, "step", self.history.step, process_index())
         torch.manual_seed(rng.integers(2**62))
-        measures = self._finite_means(differentiate(self._objective, batch, self._device))
+        measures = differentiate(self._objective, batch, self._device, bfloat16=self._bfloat16)
+        means = self._finite_means(measures)
         self._objective.update(self._optimizer, self.history.step)
-        return measures
+        return means
 
     def _record(self, *, validate: bool) -> None:
         """Validate if asked, then write whatever files are due."""
@@ -152,7 +160,8 @@ class Loop:
         rows = []
         for number in range(self._settings.validation_batches):
             batch = self._batch(number, held_out=True)
-            rows.append(self._finite_means(measure(self._objective, batch, self._device)))
+            measures = measure(self._objective, batch, self._device, bfloat16=self._bfloat16)
+            rows.append(self._finite_means(measures))
         self._objective.train()
         return _column_means(rows)
 

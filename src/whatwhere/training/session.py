@@ -46,7 +46,13 @@ def prepare_data(request: RunRequest, cache: Cache) -> None:
 
 
 def run_training(
-    request: RunRequest, out: Path, cache: Cache, device: str | None, memory: str | int | None
+    request: RunRequest,
+    out: Path,
+    cache: Cache,
+    device: str | None,
+    memory: str | int | None,
+    *,
+    bfloat16: bool,
 ) -> None:
     """Start or resume the run in `out`. Nothing is written until every check has passed."""
     kind = OBJECTIVES[request.objective]
@@ -69,7 +75,7 @@ def run_training(
         folder = RunFolder(out, config | _provenance(objective, request.init), kind)
         with folder.locked() if process_index() == 0 else contextlib.nullcontext():
             folder.check()
-            Loop(objective, folder, chosen_device, request.seed).run()
+            Loop(objective, folder, chosen_device, request.seed, bfloat16=bfloat16).run()
         if data.notes:
             _remark(data.notes[-1])
 

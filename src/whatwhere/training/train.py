@@ -35,6 +35,7 @@ def train(
     prepare_only: bool = False,
     seed: int = 0,
     device: str | None = None,
+    bfloat16: bool = True,
     memory: str | int | None = None,
     cache: bool = True,
     **settings: Any,
@@ -83,6 +84,8 @@ def train(
         Fixes the first weights, the batches and the dropout.
     device
         cpu, cuda or mps. By default a GPU if there is one.
+    bfloat16
+        Train in mixed precision on a GPU that has it. Weights stay in float32.
     memory
         The most memory to use, such as 8GB. A batch that would not fit is refused.
     cache
@@ -131,7 +134,7 @@ def train(
         prepare_data(request, open_cache(cache))
         return folder
     try:
-        run_training(request, folder, open_cache(cache), device, memory)
+        run_training(request, folder, open_cache(cache), device, memory, bfloat16=bfloat16)
     except KeyboardInterrupt, SystemExit:
         _draw_curves(folder)
         raise

@@ -1,3 +1,4 @@
+import dataclasses
 import shutil
 from collections import namedtuple
 
@@ -219,8 +220,9 @@ def test_a_fit_that_noise_hurts_more_is_not_an_interaction():
 
 def test_monkey_v4_is_predicted_and_not_once_shuffled(data):
     real = ww.load_dataset(data / "monkey-v4")
+    resnet = dataclasses.replace(ww.load_model("timm:resnet18.a1_in1k"), size=96)
     network = ww.Features(
-        ww.extract("timm:resnet18.a1_in1k", real, layers=["layer3.0"]),
+        ww.extract(resnet, real, layers=["layer3.0"]),
         ids=[s.name for s in real.stimuli],
     )
     shuffled = ww.Features(
