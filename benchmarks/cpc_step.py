@@ -1,22 +1,17 @@
-"""A full-size two-pathway CPC step, against plain PyTorch."""
+"""A full-size two-pathway CPC step, against plain PyTorch. Neither side changes the allocator."""
 
-import contextlib
 import copy
 
 import torch
 
 from benchmarks.measure import measure, report
 from tests.support.training import gradient_error, twins
-from whatwhere._storage.memory import reusing_memory
 
 
 def step(which, batch_size):
     ours, plain, clips, blocks = twins(batch_size, drop=True)
     model = ours if which == "ours" else plain
     optimizer = torch.optim.Adam(model.parameters(), 1e-3, weight_decay=1e-5, fused=True)
-    step.held = contextlib.ExitStack()
-    if which != "plain":
-        step.held.enter_context(reusing_memory())
 
     def job():
         optimizer.zero_grad()
