@@ -26,7 +26,7 @@ from whatwhere.features.discovery import Discovery, discover
 from whatwhere.features.forward import ForwardPasses
 from whatwhere.features.readout import Readouts, plan_readout
 from whatwhere.features.selection import select
-from whatwhere.features.stored import StoredLayer, layer_writer
+from whatwhere.features.stored import StoredLayer, cached_layers, layer_writer
 from whatwhere.models.fingerprint import weights_digest
 from whatwhere.models.model import Model
 from whatwhere.models.provenance import held_in_memory
@@ -115,13 +115,9 @@ class Extractor:
         self, stimuli: Sequence[Stimulus], stimuli_digest: str, layers: Iterable[str] | None = None
     ) -> Iterator[tuple[str, StoredLayer]]:
         """Each layer once: the cached ones, then the rest in as few passes as the cache allows."""
-        missing = []
-        for name in self.layers if layers is None else layers:
-            entry = self.cache.open(self.key(name, stimuli_digest))
-            if entry:
-                yield name, StoredLayer(entry)
-            else:
-                missing.append(name)
+        wanted = self.layers if layers is None else layers
+        keys = {name: self.key(name, stimuli_digest) for name in wanted}
+        missing = yield from cached_layers(self.cache, keys)
         for names in self._in_passes(missing, len(stimuli)):
             with self._writers(names, len(stimuli), stimuli_digest) as writers:
                 for batch in self._passes(names).batches(stimuli):

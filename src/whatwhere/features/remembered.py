@@ -10,7 +10,7 @@ from whatwhere._storage.cache import Cache
 from whatwhere._storage.memory import Budget
 from whatwhere.datasets.stimuli.collect import Stimulus
 from whatwhere.features.extractor import Extractor, feature_key
-from whatwhere.features.stored import StoredLayer
+from whatwhere.features.stored import StoredLayer, cached_layers
 
 
 def remember(extractor: Extractor, key: str, patterns: Sequence[str]) -> None:
@@ -68,13 +68,9 @@ class Remembered:
     def stored(
         self, stimuli: Sequence[Stimulus], stimuli_digest: str, layers: Iterable[str] | None = None
     ) -> Iterator[tuple[str, StoredLayer]]:
-        missing = []
-        for name in self.layers if layers is None else layers:
-            entry = self.cache.open(self.key(name, stimuli_digest))
-            if entry:
-                yield name, StoredLayer(entry)
-            else:
-                missing.append(name)
+        wanted = self.layers if layers is None else layers
+        keys = {name: self.key(name, stimuli_digest) for name in wanted}
+        missing = yield from cached_layers(self.cache, keys)
         if missing:
             self._extractor = self._extractor or self._load()
             yield from self._extractor.stored(stimuli, stimuli_digest, missing)

@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -62,3 +62,17 @@ class StoredLayer:
             for target, row in zip(chunk, rows.tolist(), strict=True):
                 self._entry.read_into(target, 4 * (row * self.n_features + columns.start))
             yield chunk
+
+
+def cached_layers(
+    cache: Cache, keys: Mapping[str, str]
+) -> Generator[tuple[str, StoredLayer], None, list[str]]:
+    """Yield each layer whose key the cache holds, and return the names of the others."""
+    missing = []
+    for name, key in keys.items():
+        entry = cache.open(key)
+        if entry:
+            yield name, StoredLayer(entry)
+        else:
+            missing.append(name)
+    return missing
