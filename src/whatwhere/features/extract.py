@@ -62,7 +62,7 @@ def extract(
     Returns
     -------
     dict
-        Each layer's float32 (n_stimuli, *shape). A large layer may be a map of its file in the
+        Each layer's float32 `(n_stimuli, *shape)`. A large layer may be a map of its file in the
         cache, and is then read-only if it does not fit `memory`.
 
     Examples
