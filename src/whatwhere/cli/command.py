@@ -226,11 +226,10 @@ def _shared_by(by_format: dict[str, Option]) -> Option:
 
 def _describe_models() -> str:
     """Say how a model is named, with the sources that other packages add."""
-    from whatwhere.models.load import SOURCES
+    from whatwhere.models.load import known_names
 
-    names = [f"{name}NAME" if name.endswith(":") else name for name in SOURCES]
     return (
-        f"A MODEL is one of {', '.join(names)}; or file.py:function; or the path of a run or a "
+        f"A MODEL is one of {known_names()}; or file.py:function; or the path of a run or a "
         "checkpoint."
     )
 

@@ -192,11 +192,15 @@ def require_model_name(model: object, *, look_up: bool = False) -> None:
     elif is_function(model) and not model_file(str(model)).is_file():
         raise UnknownNameError(f"The model file {model_file(str(model))} does not exist.")
     elif not (matrix_named(str(model)) or model_file(str(model)).exists()):
-        known = ", ".join(f"{name}NAME" if name.endswith(":") else name for name in SOURCES)
         raise UnknownNameError(
-            f"Unknown model '{model}'; use {known}, file.py:function, the path of a run or a "
+            f"Unknown model '{model}'; use {known_names()}, file.py:function, the path of a run or a "
             "checkpoint, NAME.rdm.csv or labels.csv:COLUMN."
         )
+
+
+def known_names() -> str:
+    """The models and families in `SOURCES`, as in "gabor, timm:NAME"."""
+    return ", ".join(f"{name}NAME" if name.endswith(":") else name for name in SOURCES)
 
 
 def name_of(model: str | os.PathLike[str]) -> str:

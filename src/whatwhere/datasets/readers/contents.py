@@ -18,7 +18,7 @@ from whatwhere._io.labels import STIMULUS_NAMES, label_name
 from whatwhere._utils.arrays import IntArray
 from whatwhere._utils.errors import InputError, some
 from whatwhere.datasets.copies import require_distinct_subjects
-from whatwhere.datasets.dataset import Dataset, describe_windows
+from whatwhere.datasets.dataset import Dataset
 from whatwhere.datasets.from_memory import Joiner, stated_ceiling
 from whatwhere.datasets.presentation import in_presentation_order
 from whatwhere.datasets.readers.folder.catalogue import Catalogue
@@ -26,6 +26,7 @@ from whatwhere.datasets.recording import Recording, Responses, TimeCourse, units
 from whatwhere.datasets.space import Space
 from whatwhere.datasets.stimuli.collect import Stimulus
 from whatwhere.datasets.stimuli.named import named_stimuli
+from whatwhere.datasets.windows import describe_windows
 
 if TYPE_CHECKING:
     from whatwhere.datasets.readers.folder.subject import SubjectFolder

@@ -18,7 +18,7 @@ from whatwhere._io.large_arrays import sharing_memory
 from whatwhere._storage.cache import Cache
 from whatwhere._utils.errors import InputError, require_known
 from whatwhere.datasets.copies import require_distinct_subjects
-from whatwhere.datasets.dataset import Dataset, describe_windows
+from whatwhere.datasets.dataset import Dataset
 from whatwhere.datasets.readers.allen.reader import AllenReader
 from whatwhere.datasets.readers.folder import layout
 from whatwhere.datasets.readers.folder.catalogue import Catalogue
@@ -31,6 +31,7 @@ from whatwhere.datasets.readers.folder.subject import SubjectFolder
 from whatwhere.datasets.recording import Matrices, Recording
 from whatwhere.datasets.stimuli.collect import DepthFile, File, Stimulus
 from whatwhere.datasets.stimuli.ids import StimulusFiles
+from whatwhere.datasets.windows import describe_windows
 
 SIMULATED_MARK = "SIMULATED.txt"
 
